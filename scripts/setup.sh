@@ -1,0 +1,62 @@
+# shellcheck shell=bash
+# Shared by the other scripts: installs what is missing into a cache folder, with or without root.
+
+cache=${LAKEVIEW_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/lakeview}
+mkdir -p "$cache"
+export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$cache/target}
+
+have() { command -v "$1" >/dev/null 2>&1; }
+say() { printf '\n== %s\n' "$*" >&2; }
+
+# conda_env NAME PACKAGE...: an environment from conda-forge in $cache/NAME, made once for each package list.
+conda_env() {
+    local prefix=$cache/$1
+    shift
+    [ "$(cat "$prefix/.packages" 2>/dev/null)" = "$*" ] && return
+    need_micromamba
+    say "Installing $* into $prefix"
+    rm -rf "$prefix"
+    MAMBA_ROOT_PREFIX=$cache/mamba micromamba create --yes --quiet --prefix "$prefix" \
+        --override-channels --channel conda-forge "$@" >&2
+    echo "$*" >"$prefix/.packages"
+}
+
+need_micromamba() {
+    PATH=$PATH:$cache/bin
+    have micromamba && return
+    if [ "$(uname -s)" != Linux ]; then
+        echo "Install micromamba (https://mamba.readthedocs.io), then run this again." >&2
+        exit 1
+    fi
+    say "Installing micromamba into $cache/bin"
+    mkdir -p "$cache/bin"
+    curl --fail --silent --show-error --location --output "$cache/bin/micromamba.part" \
+        "https://github.com/mamba-org/micromamba-releases/releases/latest/download/micromamba-linux-$(uname -m | sed s/x86_64/64/)"
+    chmod +x "$cache/bin/micromamba.part"
+    mv "$cache/bin/micromamba.part" "$cache/bin/micromamba"
+}
+
+# Rust 1.95 or later, and a C compiler for SQLite and the codecs.
+need_rust() {
+    PATH=$PATH:$HOME/.cargo/bin
+    if ! have cc; then
+        conda_env cc c-compiler
+        PATH=$cache/cc/bin:$PATH
+    fi
+    local minor
+    minor=$(cargo --version 2>/dev/null | cut -d. -f2 || true)
+    if [ "${minor:-0}" -lt 95 ]; then
+        conda_env rust 'rust>=1.95'
+        PATH=$cache/rust/bin:$PATH
+    fi
+}
+
+# Azurite, PostgreSQL and RabbitMQ. The tests start throwaway instances from $LAKEVIEW_TEST_TOOLS.
+need_test_services() {
+    conda_env services 'postgresql>=15' 'rabbitmq-server>=4' 'nodejs>=20'
+    if [ ! -x "$cache/azurite/node_modules/.bin/azurite-blob" ]; then
+        say "Installing Azurite into $cache/azurite"
+        PATH=$cache/services/bin:$PATH npm install --silent --no-audit --no-fund --prefix "$cache/azurite" azurite@3 >&2
+    fi
+    export LAKEVIEW_TEST_TOOLS=$cache
+}

@@ -1,0 +1,87 @@
+//! `lakeview.toml` as written. Nothing here has `Debug`, since any text may be a secret.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use crate::lake::azure::IdentityKind;
+
+/// Text that may hold `${NAME}`, with its place in the file.
+pub type Setting = Spanned<String>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct File {
+    pub state: Option<Setting>,
+    pub cache: Option<Setting>,
+    pub query_memory: Option<Setting>,
+    #[serde(default)]
+    pub sources: BTreeMap<String, Source>,
+    #[serde(default)]
+    pub listen: Listen,
+    pub tls: Option<Tls>,
+    #[serde(default)]
+    pub users: BTreeMap<String, User>,
+    #[serde(default)]
+    pub subscriptions: BTreeMap<String, Subscription>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Source {
+    pub lake: Setting,
+    pub views: Setting,
+    pub storage: Option<Setting>,
+    pub identity: Option<Identity>,
+    pub requests: Option<std::num::NonZeroU16>,
+    pub servicebus: Option<Setting>,
+    pub queuename: Option<Setting>,
+    pub reconcile: Option<Setting>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Identity {
+    pub kind: IdentityKind,
+    pub tenant_id: Option<Setting>,
+    pub client_id: Option<Setting>,
+    pub client_secret: Option<Setting>,
+    pub token_file: Option<Setting>,
+    pub endpoint: Option<Setting>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Listen {
+    pub postgres: Option<Setting>,
+    pub grpc: Option<Setting>,
+    pub http: Option<Setting>,
+    #[serde(default)]
+    pub tls_by_proxy: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tls {
+    pub certificate: Setting,
+    pub key: Setting,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct User {
+    pub password: Setting,
+    #[serde(default)]
+    pub views: Vec<Setting>,
+    #[serde(default)]
+    pub admin: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Subscription {
+    pub view: Setting,
+    pub target: Setting,
+    pub table: Option<Setting>,
+}

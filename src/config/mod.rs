@@ -1,0 +1,282 @@
+//! From `lakeview.toml` to checked settings.
+//!
+//! Each part is resolved when a command asks for it, so a query does not need the variables of a target or a user.
+//! A message gives the line and the key, and never the text there, which may be a secret.
+
+mod file;
+mod values;
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use file::Setting;
+pub use values::parse_size;
+use values::{expand, parse_duration};
+
+use crate::catalog::{Catalog, Grant, Source, User};
+use crate::events::{Namespace, Queue};
+use crate::lake::{Identity, Lake, LakeSettings};
+use crate::subscription::Subscription;
+use crate::target::{Address, TableName};
+use crate::text::{did_you_mean, line_at, read_text, sql_name};
+
+pub const DEFAULT_FILE: &str = "lakeview.toml";
+pub const DEFAULT_STATE: &str = ".lakeview";
+pub const DEFAULT_QUERY_MEMORY: usize = 512 << 20;
+const DEFAULT_CACHE: usize = 512 << 20;
+const DEFAULT_RECONCILE: Duration = Duration::from_secs(15 * 60);
+const DEFAULT_POSTGRES: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 5439);
+
+pub struct Config {
+    path: PathBuf,
+    /// What paths in the file are relative to.
+    base: PathBuf,
+    text: String,
+    file: file::File,
+}
+
+pub struct Listen {
+    pub postgres: Option<SocketAddr>,
+    pub tls: Option<rustls::ServerConfig>,
+    /// Whether a client from elsewhere may come without TLS.
+    pub tls_by_proxy: bool,
+}
+
+/// Serde's message, with the nearest key for an unknown one, and without the value that had the wrong type.
+fn reworded(message: &str) -> String {
+    let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
+    match (&quoted[..], message.rsplit_once(", expected ")) {
+        ([key, known @ ..], _) if message.starts_with("unknown field") => {
+            format!("the key {key} is unknown; {}", did_you_mean(key, known.iter().copied()))
+        }
+        ([key], _) if message.starts_with("missing field") => format!("the key {key} is missing; add it"),
+        (_, Some((_, expected))) if message.starts_with("invalid type") => {
+            format!(
+                "the value must be {}",
+                expected.replace("a string", "text in quotes").replace("a sequence", "a list, […]")
+            )
+        }
+        _ if message.contains("escape") => format!("{message}; put text that has backslashes in 'single quotes'"),
+        _ => message.to_owned(),
+    }
+}
+
+impl Config {
+    pub fn load(path: &Path) -> Result<Self> {
+        let text = read_text(path).map_err(|error| match path.exists() {
+            true => error,
+            false => anyhow!("there is no {}; name the configuration with --config FILE", path.display()),
+        })?;
+        let file: file::File = toml::from_str(&text).map_err(|error| {
+            let line = line_at(&text, error.span().map_or(0, |span| span.start));
+            anyhow!("{}, line {line}: {}", path.display(), reworded(error.message()))
+        })?;
+        ensure!(
+            !file.sources.is_empty(),
+            "{}: there is no source; add [sources.NAME], with lake and views",
+            path.display()
+        );
+        Ok(Self { path: path.to_owned(), base: path.parent().unwrap_or(path).to_owned(), text, file })
+    }
+
+    /// Expands a setting and reads it. An error gets the setting's place.
+    fn read<T>(&self, key: &str, setting: &Setting, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
+        let parsed = expand(setting.get_ref(), |name| std::env::var(name).ok()).and_then(|text| parse(&text));
+        parsed.with_context(|| {
+            format!("{}, line {}, {key}", self.path.display(), line_at(&self.text, setting.span().start))
+        })
+    }
+
+    fn optional<T>(
+        &self,
+        key: &str,
+        setting: &Option<Setting>,
+        parse: impl FnOnce(&str) -> Result<T>,
+    ) -> Result<Option<T>> {
+        setting.as_ref().map(|setting| self.read(key, setting, parse)).transpose()
+    }
+
+    fn optional_text(&self, key: &str, setting: &Option<Setting>) -> Result<Option<String>> {
+        self.optional(key, setting, |text| Ok(text.to_owned()))
+    }
+
+    fn file_path(&self, key: &str, setting: &Setting) -> Result<PathBuf> {
+        self.read(key, setting, |text| Ok(self.base.join(text)))
+    }
+
+    pub fn state(&self) -> Result<PathBuf> {
+        self.file.state.as_ref().map_or(Ok(self.base.join(DEFAULT_STATE)), |state| self.file_path("state", state))
+    }
+
+    pub fn cache(&self) -> Result<usize> {
+        Ok(self.optional("cache", &self.file.cache, parse_size)?.unwrap_or(DEFAULT_CACHE))
+    }
+
+    pub fn query_memory(&self) -> Result<usize> {
+        Ok(self.optional("query_memory", &self.file.query_memory, parse_size)?.unwrap_or(DEFAULT_QUERY_MEMORY))
+    }
+
+    /// `private` are further files that must not be read as data, should they lie in a lake.
+    pub fn catalog(&self, mut private: Vec<PathBuf>) -> Result<Catalog> {
+        private.extend([self.state()?, self.path.clone()]);
+        private.extend(self.file.tls.iter().flat_map(|tls| self.file_path("key", &tls.key)));
+        private.extend(
+            self.file
+                .subscriptions
+                .values()
+                .flat_map(|written| self.address(written))
+                .flat_map(|address| address.files()),
+        );
+        let mut sources: Vec<Arc<Source>> = Vec::new();
+        for (name, written) in &self.file.sources {
+            let is_taken = |schema: &str| {
+                ["pg_catalog", "information_schema"].contains(&schema)
+                    || sources.iter().any(|source| source.name == schema)
+            };
+            if name.is_empty() || name.contains('.') || is_taken(&sql_name(name)) {
+                bail!(
+                    "{}: a source cannot be named {name:?}, since it is also a schema in SQL; rename it",
+                    self.path.display()
+                );
+            }
+            let settings = LakeSettings {
+                location: self.read("lake", &written.lake, |text| Ok(text.to_owned()))?,
+                base: self.base.clone(),
+                connection_string: self.optional_text("storage", &written.storage)?,
+                identity: written.identity.as_ref().map(|identity| self.identity(identity)).transpose()?,
+                requests: written.requests.map(|requests| requests.get().into()),
+                private: private.clone(),
+            };
+            let lake = self.read(&format!("sources.{name}"), &written.lake, |_| Lake::new(settings))?;
+            sources.push(Arc::new(
+                self.read("views", &written.views, |views| Source::load(name, lake, &self.base.join(views)))?,
+            ));
+        }
+        Ok(Catalog { sources })
+    }
+
+    fn identity(&self, written: &file::Identity) -> Result<Identity> {
+        Ok(Identity {
+            kind: written.kind,
+            tenant_id: self.optional_text("tenant_id", &written.tenant_id)?,
+            client_id: self.optional_text("client_id", &written.client_id)?,
+            client_secret: self.optional_text("client_secret", &written.client_secret)?,
+            token_file: self
+                .optional("token_file", &written.token_file, |file| Ok(self.base.join(file).display().to_string()))?,
+            endpoint: self.optional_text("endpoint", &written.endpoint)?,
+        })
+    }
+
+    fn address(&self, written: &file::Subscription) -> Result<Address> {
+        self.read("target", &written.target, |target| Address::parse(target, &self.base))
+    }
+
+    /// With `with_events`, each comes with its queue, if it has one.
+    pub fn subscriptions(&self, catalog: &Catalog, with_events: bool) -> Result<Vec<(Subscription, Option<Queue>)>> {
+        let mut subscriptions = Vec::new();
+        for (name, written) in &self.file.subscriptions {
+            let (source, view) = self.read("view", &written.view, |view| catalog.find(view))?;
+            let (_, settings) = self
+                .file
+                .sources
+                .iter()
+                .find(|(name, _)| sql_name(name) == source.name)
+                .context("the source is gone")?;
+            let table = match &written.table {
+                Some(table) => self.read("table", table, TableName::parse)?,
+                None => {
+                    self.read("view", &written.view, |view| TableName::parse(view.rsplit('.').next().unwrap_or(view)))?
+                }
+            };
+            let is_local = matches!(source.lake, Lake::Local(_));
+            let queue = match with_events && !is_local {
+                true => self.queue(settings, view.as_ref().ok().map(|view| view.queue.as_deref()))?,
+                false => None,
+            };
+            let subscription = Subscription {
+                name: name.clone(),
+                lake: source.lake.clone(),
+                view: view.clone(),
+                target: self.address(written)?,
+                table,
+                reconcile: self
+                    .optional("reconcile", &settings.reconcile, parse_duration)?
+                    .unwrap_or(DEFAULT_RECONCILE),
+                hears_events: with_events && is_local || queue.is_some(),
+            };
+            subscriptions.push((subscription, queue));
+        }
+        Ok(subscriptions)
+    }
+
+    /// `of_view` is the view's `queuename`, or `None` if the view is faulty.
+    fn queue(&self, source: &file::Source, of_view: Option<Option<&str>>) -> Result<Option<Queue>> {
+        let of_source = self.optional_text("queuename", &source.queuename)?;
+        let queue = self.optional("servicebus", &source.servicebus, |text| {
+            let (namespace, Some(of_view)) = (Namespace::parse(text)?, of_view) else { return Ok(None) };
+            let address = of_view.or(of_source.as_deref()).or(namespace.entity.as_deref());
+            address.map(|address| namespace.queue(address)).transpose()
+        });
+        Ok(queue?.flatten())
+    }
+
+    pub fn users(&self, catalog: &Catalog) -> Result<Vec<User>> {
+        let grant = |text: &str| {
+            let grant = Grant::parse(text, catalog.only_source().map(|source| source.name.as_str()))
+                .map_err(anyhow::Error::msg)?;
+            let sources = || catalog.sources.iter().map(|source| source.name.as_str());
+            match &grant.source {
+                Some(source) if !sources().any(|known| known == source) => {
+                    bail!("there is no source {source}; {}", did_you_mean(source, sources()))
+                }
+                _ => Ok(grant),
+            }
+        };
+        let user = |(name, written): (&String, &file::User)| {
+            let password = self.read("password", &written.password, |password| {
+                ensure!(!password.is_empty(), "the password of {name} is empty; give one");
+                Ok(password.to_owned())
+            })?;
+            let grants = written.views.iter().map(|view| self.read("views", view, grant)).collect::<Result<_>>()?;
+            Ok(User { name: name.clone(), password, is_admin: written.admin, grants })
+        };
+        self.file.users.iter().map(user).collect()
+    }
+
+    pub fn listen(&self) -> Result<Listen> {
+        let (written, tls) = (&self.file.listen, self.file.tls.as_ref());
+        let address = |key: &str, setting: &Option<Setting>| {
+            self.optional(key, setting, |text| {
+                if text == "off" {
+                    return Ok(None);
+                }
+                let address = text.to_socket_addrs().ok().and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
+                let address = address.with_context(|| {
+                    format!("{text:?} is no address; write one like \"127.0.0.1:5439\", or \"off\"")
+                })?;
+                ensure!(
+                    address.ip().is_loopback() || tls.is_some() || written.tls_by_proxy,
+                    "{address} is not on loopback, and so needs TLS; add [tls] with certificate and key, or if a proxy \
+                     provides it, tls_by_proxy = true"
+                );
+                Ok(Some(address))
+            })
+        };
+        for (key, setting) in [("grpc", &written.grpc), ("http", &written.http)] {
+            address(key, setting)?;
+        }
+        let server = |tls: &file::Tls| {
+            let key = self.file_path("key", &tls.key)?;
+            self.read("tls", &tls.certificate, |certificate| crate::tls::server(&self.base.join(certificate), &key))
+        };
+        Ok(Listen {
+            postgres: address("postgres", &written.postgres)?.unwrap_or(Some(DEFAULT_POSTGRES)),
+            tls: tls.map(server).transpose()?,
+            tls_by_proxy: written.tls_by_proxy,
+        })
+    }
+}

@@ -1,0 +1,244 @@
+//! One client's conversation: its transaction state, settings and cursors, and the running of commands.
+
+use std::collections::HashMap;
+
+use arrow::datatypes::SchemaRef;
+use datafusion::sql::sqlparser::ast::Statement;
+use pgwire::messages::response::{CommandComplete, EmptyQueryResponse, ReadyForQuery, TransactionStatus};
+use pgwire::messages::{PgWireBackendMessage as Backend, PgWireFrontendMessage as Frontend};
+
+use super::command::{self, Command};
+use super::extended::{Portal, Prepared};
+use super::rows::{Cursor, description};
+use super::settings::Settings;
+use super::wire::{CONNECTION_LOST, MOST_MESSAGE_BYTES, Wire};
+use crate::sql::error::PROTOCOL_VIOLATION;
+use crate::sql::{Session, SqlError};
+
+/// Each open result holds threads and rows.
+const MOST_OPEN_RESULTS: usize = 128;
+
+pub struct Connection {
+    pub(super) wire: Wire,
+    pub(super) session: Session,
+    pub(super) status: TransactionStatus,
+    settings: Settings,
+    pub(super) prepared: HashMap<String, Prepared>,
+    pub(super) portals: HashMap<String, Portal>,
+    pub(super) cursors: HashMap<String, Declared>,
+}
+
+pub struct Declared {
+    pub cursor: Cursor,
+    binary: bool,
+    /// Whether it outlasts its transaction.
+    holds: bool,
+}
+
+/// What running a command gives.
+pub enum Outcome {
+    Done(String),
+    /// Rows that are still to be sent.
+    Rows(Cursor),
+}
+
+impl Connection {
+    pub fn new(wire: Wire, session: Session) -> Self {
+        let (prepared, portals, cursors) = Default::default();
+        Self {
+            wire,
+            session,
+            status: TransactionStatus::Idle,
+            settings: Settings::default(),
+            prepared,
+            portals,
+            cursors,
+        }
+    }
+
+    pub async fn run(mut self) {
+        // After an error in the extended protocol, all is passed over until the next Sync.
+        let mut awaits_sync = false;
+        loop {
+            let message = match self.wire.receive(MOST_MESSAGE_BYTES).await {
+                Ok(Frontend::Terminate(_)) => return drop(self.wire.flush().await),
+                Ok(message) => message,
+                Err(error) => return self.wire.end_with(error).await,
+            };
+            let ends_round =
+                matches!(message, Frontend::Sync(_)) || matches!(message, Frontend::Query(_)) && !awaits_sync;
+            let handled = match message {
+                Frontend::Sync(_) | Frontend::Flush(_) => Ok(()),
+                _ if awaits_sync => Ok(()),
+                Frontend::Query(query) => self.simple_query(&query.query).await,
+                Frontend::Parse(parse) => self.parse(parse).await,
+                Frontend::Bind(bind) => self.bind(&bind),
+                Frontend::Describe(describe) => self.describe(&describe),
+                Frontend::Execute(execute) => self.execute(&execute).await,
+                Frontend::Close(close) => self.close(&close),
+                _ => return self.wire.end_with(SqlError::new(PROTOCOL_VIOLATION, "the message is out of place")).await,
+            };
+            if let Err(error) = handled {
+                self.send_warnings();
+                self.wire.send_error(&error);
+                (self.status, awaits_sync) = (self.status.to_error_state(), true);
+                if error.code == CONNECTION_LOST {
+                    return;
+                }
+            }
+            if ends_round {
+                if self.status == TransactionStatus::Idle {
+                    self.end_transaction();
+                }
+                awaits_sync = false;
+                self.wire.send(Backend::ReadyForQuery(ReadyForQuery::new(self.status)));
+            }
+            if self.wire.is_full() && self.wire.flush().await.is_err() {
+                return;
+            }
+        }
+    }
+
+    async fn simple_query(&mut self, sql: &str) -> Result<(), SqlError> {
+        let commands = command::parse(sql, &self.session)?;
+        if commands.is_empty() {
+            self.wire.send(Backend::EmptyQueryResponse(EmptyQueryResponse::new()));
+        }
+        for command in commands {
+            let mut formats = Vec::new();
+            if let Command::Fetch { name, sends: true, .. } = &command {
+                let declared = self.cursor(name)?;
+                formats.push(declared.binary.into());
+                let described = description(&declared.cursor.schema, &formats);
+                self.wire.send(described);
+            }
+            let tag = match self.run_command(command, None, &formats).await? {
+                Outcome::Done(tag) => tag,
+                Outcome::Rows(mut cursor) => {
+                    self.wire.send(description(&cursor.schema, &[]));
+                    format!("SELECT {}", cursor.advance(&mut self.wire, usize::MAX, Some(&[])).await?)
+                }
+            };
+            self.complete(tag);
+        }
+        Ok(())
+    }
+
+    pub(super) fn complete(&mut self, tag: String) {
+        self.send_warnings();
+        self.wire.send(Backend::CommandComplete(CommandComplete::new(tag)));
+    }
+
+    fn send_warnings(&mut self) {
+        self.session.progress.take_warnings().iter().for_each(|warning| self.wire.send_warning(warning));
+    }
+
+    pub(super) fn cursor(&mut self, name: &str) -> Result<&mut Declared, SqlError> {
+        self.cursors.get_mut(name).ok_or_else(|| no_such_cursor(name))
+    }
+
+    pub(super) fn check_transaction(&self) -> Result<(), SqlError> {
+        match self.status {
+            TransactionStatus::Error => Err(SqlError::new(
+                "25P02",
+                "current transaction is aborted, commands ignored until end of transaction block",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn check_room(&self) -> Result<(), SqlError> {
+        match self.cursors.len() + self.portals.len() {
+            ..MOST_OPEN_RESULTS => Ok(()),
+            _ => Err(SqlError::new(
+                "54000",
+                format!("a connection may have {MOST_OPEN_RESULTS} open cursors; close some"),
+            )),
+        }
+    }
+
+    fn end_transaction(&mut self) {
+        self.status = TransactionStatus::Idle;
+        self.portals.clear();
+        self.cursors.retain(|_, declared| declared.holds);
+    }
+
+    async fn open(&mut self, query: Statement, described: Option<SchemaRef>) -> Result<Cursor, SqlError> {
+        let session = &self.session;
+        let opening = async {
+            let plan = session.plan(query).await?;
+            Ok(Cursor::new(described.unwrap_or_else(|| plan.schema().inner().clone()), session.run(plan).await?))
+        };
+        self.wire.while_wanted(opening).await
+    }
+
+    /// `described` is what the client has been told of a query's columns, and `formats` are those for a `FETCH`.
+    pub(super) async fn run_command(
+        &mut self,
+        command: Command,
+        described: Option<SchemaRef>,
+        formats: &[i16],
+    ) -> Result<Outcome, SqlError> {
+        let has_failed = self.status == TransactionStatus::Error;
+        if !matches!(command, Command::Commit | Command::Rollback | Command::RollbackToSavepoint) {
+            self.check_transaction()?;
+        }
+        let tag = match command {
+            Command::Query(query) => return self.open(*query, described).await.map(Outcome::Rows),
+            Command::Show(name) => return Ok(Outcome::Rows(Cursor::of_text(&name, self.settings.show(&name)?))),
+            Command::Fetch { name, count, sends } => {
+                let cursor = &mut self.cursors.get_mut(&name).ok_or_else(|| no_such_cursor(&name))?.cursor;
+                let count = cursor.advance(&mut self.wire, count, sends.then_some(formats)).await?;
+                return Ok(Outcome::Done(format!("{} {count}", if sends { "FETCH" } else { "MOVE" })));
+            }
+            Command::Declare { name, binary, holds, query } => {
+                self.check_room()?;
+                if self.cursors.contains_key(&name) {
+                    return Err(SqlError::new("42P03", format!("cursor \"{name}\" already exists")));
+                }
+                let cursor = self.open(*query, None).await?;
+                self.cursors.insert(name, Declared { cursor, binary, holds });
+                "DECLARE CURSOR"
+            }
+            Command::Close(name) => {
+                name.iter().try_for_each(|name| self.cursor(name).map(drop))?;
+                self.cursors.retain(|known, _| name.as_ref().is_some_and(|name| name != known));
+                "CLOSE CURSOR"
+            }
+            Command::Begin => {
+                self.status = TransactionStatus::Transaction;
+                "BEGIN"
+            }
+            Command::RollbackToSavepoint if self.status == TransactionStatus::Idle => {
+                return Err(SqlError::new("25P01", "ROLLBACK TO SAVEPOINT can only be used in transaction blocks"));
+            }
+            Command::RollbackToSavepoint => {
+                self.status = TransactionStatus::Transaction;
+                "ROLLBACK"
+            }
+            ending @ (Command::Commit | Command::Rollback) => {
+                self.end_transaction();
+                if matches!(ending, Command::Commit) && !has_failed { "COMMIT" } else { "ROLLBACK" }
+            }
+            Command::Set(name, value) => self.settings.set(&name, value).map(|()| "SET")?,
+            Command::Reset(name) => {
+                self.settings.reset(&name);
+                "RESET"
+            }
+            Command::DiscardAll => {
+                (self.settings, self.prepared, self.cursors) = Default::default();
+                "DISCARD ALL"
+            }
+            Command::Deallocate(name) => {
+                self.prepared.retain(|known, _| name.as_ref().is_some_and(|name| name != known));
+                "DEALLOCATE"
+            }
+            Command::Acknowledge(tag) => tag,
+        };
+        Ok(Outcome::Done(tag.to_owned()))
+    }
+}
+
+fn no_such_cursor(name: &str) -> SqlError {
+    SqlError::new("34000", format!("cursor \"{name}\" does not exist"))
+}

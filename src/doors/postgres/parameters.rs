@@ -1,0 +1,162 @@
+//! A statement's parameters. Their values take their places in the syntax tree, and never pass through SQL text.
+
+use std::ops::ControlFlow;
+
+use datafusion::sql::sqlparser::ast::{
+    CastKind, DataType, Expr, Statement, Value, visit_expressions, visit_expressions_mut,
+};
+use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
+use datafusion::sql::sqlparser::parser::Parser;
+use pgwire::api::Type;
+use tokio_postgres::types::{FromSql, Kind};
+
+use super::rows::wire_type;
+use crate::cells::Cell;
+use crate::postgres_format::{EPOCH_DAYS, EPOCH_MICROS, read_numeric, type_name, write_field};
+use crate::sql::error::{BAD_TEXT, SYNTAX};
+use crate::sql::{Session, SqlError, dialect, syntax};
+
+/// The index, from 0, if the expression is `$n`.
+fn placeholder(expr: &Expr) -> Option<usize> {
+    let Expr::Value(value) = expr else { return None };
+    let Value::Placeholder(name) = &value.value else { return None };
+    usize::from(name.strip_prefix('$')?.parse::<u16>().ok()?).checked_sub(1)
+}
+
+/// The types that the client has declared, and for the rest those that the statement implies.
+pub async fn types(session: &Session, query: &Statement, mut types: Vec<Type>) -> Result<Vec<Type>, SqlError> {
+    let mut casts = Vec::new();
+    let _ = visit_expressions(query, |expr| {
+        if let Some(index) = placeholder(expr).filter(|index| *index >= types.len()) {
+            types.resize(index + 1, Type::UNKNOWN);
+        } else if let Expr::Cast { expr, data_type, .. } = expr {
+            casts.extend(placeholder(expr).map(|index| (index, data_type.clone())));
+        }
+        ControlFlow::<()>::Continue(())
+    });
+    for (index, written) in casts {
+        if types[index] == Type::UNKNOWN && !matches!(written, DataType::Array(_)) {
+            types[index] = match written {
+                DataType::Numeric(_) | DataType::Decimal(_) => Type::NUMERIC,
+                _ => session
+                    .type_of(cast(Expr::value(Value::Null), written))
+                    .map_or(Type::UNKNOWN, |kind| wire_type(&kind)),
+            };
+        }
+    }
+    if types.contains(&Type::UNKNOWN) {
+        // What is wrong with the statement shows when it is planned with values.
+        let implied =
+            session.plan(query.clone()).await.ok().and_then(|plan| plan.get_parameter_types().ok()).unwrap_or_default();
+        for (kind, number) in types.iter_mut().zip(1..).filter(|(kind, _)| **kind == Type::UNKNOWN) {
+            if let Some(Some(implied)) = implied.get(&format!("${number}")) {
+                *kind = wire_type(implied);
+            }
+        }
+    }
+    Ok(types)
+}
+
+pub fn substitute(query: &mut Statement, values: &[Expr]) {
+    let _ = visit_expressions_mut(query, |expr| {
+        if let Some(value) = placeholder(expr).and_then(|index| values.get(index)) {
+            *expr = value.clone();
+        }
+        ControlFlow::<()>::Continue(())
+    });
+}
+
+/// The statement with NULLs of the parameters' types, to learn its columns from.
+pub fn with_examples(query: &Statement, types: &[Type]) -> Result<Statement, SqlError> {
+    let mut query = query.clone();
+    substitute(&mut query, &types.iter().map(|kind| typed(None, kind)).collect::<Result<Vec<_>, _>>()?);
+    Ok(query)
+}
+
+fn cast(expr: Expr, data_type: DataType) -> Expr {
+    Expr::Cast { kind: CastKind::Cast, expr: Box::new(expr), data_type, array: false, format: None }
+}
+
+fn typed(text: Option<String>, kind: &Type) -> Result<Expr, SqlError> {
+    let literal = Expr::value(text.map_or(Value::Null, Value::SingleQuotedString));
+    if let Kind::Array(element) = kind.kind() {
+        let element = sql_type(element)?.unwrap_or(DataType::Text);
+        return Ok(cast(literal, dialect::array_of(element)));
+    }
+    Ok(match sql_type(kind)? {
+        Some(data_type) => cast(literal, data_type),
+        None => literal,
+    })
+}
+
+/// `None` for text of any kind, which then takes the type of what it meets, as a quoted literal does.
+fn sql_type(kind: &Type) -> Result<Option<DataType>, SqlError> {
+    if [Type::UNKNOWN, Type::TEXT, Type::VARCHAR, Type::BPCHAR, Type::NAME, Type::CHAR].contains(kind) {
+        return Ok(None);
+    }
+    let mut parser =
+        Parser::new(&PostgreSqlDialect {}).try_with_sql(&type_name(kind, -1)).map_err(syntax::syntax_error)?;
+    parser
+        .parse_data_type()
+        .map(Some)
+        .map_err(|_| SqlError::new(SYNTAX, format!("lakeview takes no parameter of the type {kind}")))
+}
+
+pub fn value(bytes: Option<&[u8]>, kind: &Type, is_binary: bool) -> Result<Expr, SqlError> {
+    let text =
+        |bytes: &[u8]| if is_binary { binary_as_text(bytes, kind) } else { String::from_utf8(bytes.to_vec()).ok() };
+    let malformed =
+        || SqlError::new(BAD_TEXT, format!("a parameter is no {kind} that lakeview can read; send it as UTF-8 text"));
+    typed(bytes.map(|bytes| text(bytes).ok_or_else(malformed)).transpose()?, kind)
+}
+
+/// An element of an array in binary, as text.
+struct Element(Option<String>);
+
+impl FromSql<'_> for Element {
+    fn from_sql(kind: &Type, bytes: &[u8]) -> Result<Self, Box<dyn std::error::Error + Sync + Send>> {
+        Ok(Self(Some(binary_as_text(bytes, kind).ok_or("malformed")?)))
+    }
+
+    fn from_sql_null(_: &Type) -> Result<Self, Box<dyn std::error::Error + Sync + Send>> {
+        Ok(Self(None))
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+}
+
+fn binary_as_text(bytes: &[u8], kind: &Type) -> Option<String> {
+    let long = || bytes.try_into().ok().map(i64::from_be_bytes);
+    let int = || bytes.try_into().ok().map(i32::from_be_bytes);
+    let cell = match *kind {
+        Type::BOOL => Cell::Bool(bytes != [0]),
+        Type::INT2 => Cell::Int16(i16::from_be_bytes(bytes.try_into().ok()?)),
+        Type::INT4 | Type::OID => Cell::Int32(int()?),
+        Type::INT8 => Cell::Int64(long()?),
+        Type::FLOAT4 => Cell::Float32(f32::from_bits(int()? as u32)),
+        Type::FLOAT8 => Cell::Float64(f64::from_bits(long()? as u64)),
+        Type::BYTEA => Cell::Binary(bytes),
+        Type::DATE => Cell::Date(int()?.checked_add(EPOCH_DAYS)?),
+        Type::TIME => Cell::Time(long().filter(|micros| *micros >= 0)?),
+        Type::TIMESTAMP | Type::TIMESTAMPTZ => {
+            Cell::Timestamp { micros: long()?.checked_add(EPOCH_MICROS)?, zoned: *kind == Type::TIMESTAMPTZ }
+        }
+        Type::NUMERIC => return read_numeric(bytes),
+        _ if matches!(kind.kind(), Kind::Array(_)) => {
+            let quote = |Element(text)| {
+                text.map_or("NULL".into(), |text: String| {
+                    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
+                })
+            };
+            let elements: Vec<String> = Vec::<Element>::from_sql(kind, bytes).ok()?.into_iter().map(quote).collect();
+            return Some(format!("{{{}}}", elements.join(",")));
+        }
+        _ if sql_type(kind).ok()?.is_none() => Cell::Text(std::str::from_utf8(bytes).ok()?),
+        _ => return None,
+    };
+    let mut field = Vec::new();
+    write_field(cell, false, &mut field).ok()?;
+    String::from_utf8(field.split_off(4)).ok()
+}

@@ -1,0 +1,130 @@
+//! Reads one version of a blob: its first range at once, and any others ahead of the reader, under `If-Match`.
+
+use std::collections::VecDeque;
+use std::io::{self, Read};
+use std::sync::Arc;
+
+use bytes::{Buf, Bytes};
+use http::StatusCode;
+use http::header::{IF_MATCH, RANGE};
+use tokio::runtime::Handle;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{AzureLake, Reply, encode};
+use crate::lake::{Entry, LakeError, OpenFile, Version, has_dot_part};
+
+pub const RANGE_BYTES: u64 = 4 << 20;
+const RANGES_AHEAD: usize = 6;
+
+/// Microseconds since 1970, from a date as HTTP writes it.
+pub(super) fn parse_modified(text: &str) -> Option<i64> {
+    Some(chrono::DateTime::parse_from_rfc2822(text).ok()?.timestamp_micros())
+}
+
+fn range(start: u64) -> (http::HeaderName, String) {
+    (RANGE, format!("bytes={start}-{}", start + RANGE_BYTES - 1))
+}
+
+impl Reply {
+    fn version(&self) -> Option<Version> {
+        let size = match self.status {
+            StatusCode::PARTIAL_CONTENT => self.header("content-range")?.rsplit_once('/')?.1.parse().ok()?,
+            _ => self.body.len() as u64,
+        };
+        let etag = self.header("etag")?.trim_matches('"').to_owned();
+        Some(Version { etag, size, modified: parse_modified(self.header("last-modified")?)?, settled: true })
+    }
+
+    fn is_directory(&self) -> bool {
+        self.header("x-ms-resource-type") == Some("directory")
+            || self.header("x-ms-meta-hdi_isfolder").is_some_and(|flag| flag.eq_ignore_ascii_case("true"))
+    }
+}
+
+impl AzureLake {
+    /// `None` only if storage says that this very blob does not exist, or that it is a directory.
+    pub async fn open(self: &Arc<Self>, entry: &Entry) -> Result<Option<OpenFile>, LakeError> {
+        let path = entry.path.as_str();
+        if has_dot_part(path) {
+            let problem =
+                format!("cannot read {}{path}: no URL can name a blob with a . or .. part; rename it", self.name);
+            return Err(LakeError::Unavailable(problem));
+        }
+        let url = format!("{}/{}{}", self.url, encode(&self.location.directory), encode(path));
+        // An empty blob has no first range.
+        let is_empty = entry.version.as_ref().is_some_and(|version| version.size == 0);
+        let mut reply = self.get(&url, (!is_empty).then(|| range(0)).as_slice()).await?;
+        if reply.status == StatusCode::RANGE_NOT_SATISFIABLE {
+            reply = self.get(&url, &[]).await?;
+        }
+        if !reply.status.is_success() {
+            let is_gone =
+                reply.status == StatusCode::NOT_FOUND && matches!(reply.error_code(), "BlobNotFound" | "PathNotFound");
+            return if is_gone { Ok(None) } else { Err(self.refusal(path, &reply)) };
+        } else if reply.is_directory() {
+            return Ok(None);
+        }
+        let version = reply.version().ok_or_else(|| {
+            LakeError::Unavailable(format!(
+                "cannot read {}{path}: the answer is not Blob Storage's; check the endpoint",
+                self.name
+            ))
+        })?;
+        let content: Box<dyn Read + Send> = match reply.body.len() as u64 {
+            read if read >= version.size => Box::new(reply.body.reader()),
+            requested => {
+                let blob = Arc::new(Blob { lake: self.clone(), url, path: path.to_owned(), version: version.clone() });
+                Box::new(Ranges {
+                    blob,
+                    current: reply.body,
+                    requested,
+                    ahead: VecDeque::new(),
+                    runtime: Handle::current(),
+                })
+            }
+        };
+        Ok(Some(OpenFile { version, content }))
+    }
+}
+
+struct Blob {
+    lake: Arc<AzureLake>,
+    url: String,
+    path: String,
+    version: Version,
+}
+
+impl Blob {
+    async fn range(self: Arc<Self>, start: u64) -> Result<Bytes, LakeError> {
+        let reply = self.lake.get(&self.url, &[range(start), (IF_MATCH, format!("\"{}\"", self.version.etag))]).await?;
+        match reply.status.as_u16() {
+            206 if reply.body.len() as u64 == RANGE_BYTES.min(self.version.size - start) => Ok(reply.body),
+            404 | 412 | 416 => Err(LakeError::Changed(self.path.clone())),
+            _ => Err(self.lake.refusal(&self.path, &reply)),
+        }
+    }
+}
+
+/// It blocks, so it is for reading threads only.
+struct Ranges {
+    blob: Arc<Blob>,
+    current: Bytes,
+    requested: u64,
+    ahead: VecDeque<AbortOnDropHandle<Result<Bytes, LakeError>>>,
+    runtime: Handle,
+}
+
+impl Read for Ranges {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.ahead.len() < RANGES_AHEAD && self.requested < self.blob.version.size {
+            self.ahead.push_back(AbortOnDropHandle::new(self.runtime.spawn(self.blob.clone().range(self.requested))));
+            self.requested += RANGE_BYTES;
+        }
+        if self.current.is_empty()
+            && let Some(next) = self.ahead.pop_front()
+        {
+            self.current = self.runtime.block_on(next).map_err(|error| LakeError::Unavailable(error.to_string()))??;
+        }
+        (&mut self.current).reader().read(buffer)
+    }
+}

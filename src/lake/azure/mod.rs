@@ -1,0 +1,183 @@
+//! A lake in Azure Blob Storage or Data Lake Gen2.
+//!
+//! `object_store` gives the HTTP client, the tokens and the signatures. The two requests, list and get, are our own:
+//! its paths cannot hold every blob name, and its errors do not tell a missing blob from a missing container.
+
+mod blob;
+mod credential;
+mod listing;
+mod location;
+mod throttle;
+
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, Request, StatusCode};
+use object_store::ClientOptions;
+use object_store::azure::{AzureAuthorizer, AzureCredentialProvider};
+use object_store::client::{HttpClient, HttpConnector, HttpErrorKind, HttpRequestBody, ReqwestConnector};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+pub use blob::RANGE_BYTES;
+pub use credential::{Identity, IdentityKind};
+pub use location::Location;
+use throttle::Throttle;
+
+use super::{LakeError, LakeSettings};
+use crate::backoff::Backoff;
+use crate::connection_string::ConnectionString;
+
+const DEFAULT_REQUESTS: usize = 256;
+/// How long one request is tried again while storage is busy.
+const PATIENCE: Duration = Duration::from_secs(60);
+/// How often it is tried when no answer comes at all.
+const TRIES_UNANSWERED: u32 = 5;
+const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+
+pub struct AzureLake {
+    location: Location,
+    name: String,
+    /// The container's.
+    url: String,
+    client: HttpClient,
+    credential: Option<AzureCredentialProvider>,
+    throttle: Throttle,
+}
+
+struct Reply {
+    status: StatusCode,
+    headers: HeaderMap,
+    body: Bytes,
+}
+
+impl Reply {
+    fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
+    fn error_code(&self) -> &str {
+        self.header("x-ms-error-code").unwrap_or("")
+    }
+}
+
+fn encode(text: &str) -> impl std::fmt::Display {
+    utf8_percent_encode(text, ENCODED)
+}
+
+/// The deepest cause. The layers above it repeat the URL, which may hold a SAS.
+fn root_cause(error: &dyn std::error::Error) -> String {
+    let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string();
+    cause.split_once('?').map_or(cause.as_str(), |(before, _)| before).to_owned()
+}
+
+impl AzureLake {
+    pub(super) fn new(settings: &LakeSettings) -> anyhow::Result<Self> {
+        let connection = settings.connection_string.as_deref().map(ConnectionString::parse).transpose()?;
+        let written = settings.location.trim();
+        let (url, query) = written.split_once('?').map_or((written, None), |(url, query)| (url, Some(query)));
+        let (location, connected) = Location::parse(url, connection.as_ref())?;
+        let credential =
+            credential::choose(&location, query, connection.as_ref(), connected, settings.identity.as_ref())?;
+        let options = ClientOptions::new()
+            .with_allow_http(location.endpoint.starts_with("http:"))
+            .with_timeout(Duration::from_secs(60))
+            .with_user_agent(http::HeaderValue::from_static(concat!("lakeview/", env!("CARGO_PKG_VERSION"))));
+        let Location { endpoint, account, container, directory } = &location;
+        Ok(Self {
+            name: format!("az://{container}@{account}/{directory}"),
+            url: format!("{endpoint}/{}", encode(container)),
+            client: ReqwestConnector::default().connect(&options)?,
+            credential,
+            throttle: Throttle::new(settings.requests.unwrap_or(DEFAULT_REQUESTS)),
+            location,
+        })
+    }
+
+    pub fn location(&self) -> &Location {
+        &self.location
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The most that may be in flight.
+    pub fn requests(&self) -> usize {
+        self.throttle.most()
+    }
+
+    /// Sends a GET, and again with growing pauses while storage is busy or out of reach.
+    async fn get(&self, url: &str, headers: &[(HeaderName, String)]) -> Result<Reply, LakeError> {
+        let (started, mut backoff, mut unanswered) = (Instant::now(), Backoff::default(), 0);
+        loop {
+            let permit = self.throttle.admit().await;
+            let mut request = Request::get(url);
+            for (name, value) in headers {
+                request = request.header(name, value);
+            }
+            let mut request = request.body(HttpRequestBody::empty()).map_err(|error| self.unreachable(&error))?;
+            match &self.credential {
+                Some(provider) => {
+                    let credential = provider.get_credential().await.map_err(|error| {
+                        LakeError::Unavailable(format!("cannot sign in to {}: {error}; check the identity", self.name))
+                    })?;
+                    AzureAuthorizer::new(&credential, &self.location.account).authorize(&mut request);
+                }
+                None => _ = request.headers_mut().insert("x-ms-version", http::HeaderValue::from_static("2023-11-03")),
+            }
+            let reply = async {
+                let (head, body) = self.client.execute(request).await?.into_parts();
+                Ok(Reply { status: head.status, headers: head.headers, body: body.bytes().await? })
+            };
+            let reply: Result<Reply, object_store::client::HttpError> = reply.await;
+            let is_patient = started.elapsed() < PATIENCE;
+            match reply {
+                Ok(reply) if is_patient && matches!(reply.status.as_u16(), 408 | 429 | 500 | 502..=504) => {
+                    self.throttle.refused()
+                }
+                Ok(reply) => {
+                    self.throttle.answered();
+                    return Ok(reply);
+                }
+                Err(error) => {
+                    unanswered += 1;
+                    if !is_patient || unanswered == TRIES_UNANSWERED {
+                        return Err(self.unreachable(&error));
+                    } else if error.kind() == HttpErrorKind::Timeout {
+                        self.throttle.refused();
+                    }
+                }
+            }
+            drop(permit);
+            tokio::time::sleep(backoff.next_pause()).await;
+        }
+    }
+
+    fn unreachable(&self, error: &dyn std::error::Error) -> LakeError {
+        let (endpoint, cause) = (&self.location.endpoint, root_cause(error));
+        LakeError::Unavailable(format!("cannot reach {endpoint}: {cause}; check the account's name and the network"))
+    }
+
+    /// The error for a reply that is no success. `path` is what was asked for.
+    fn refusal(&self, path: &str, reply: &Reply) -> LakeError {
+        let Location { account, container, .. } = &self.location;
+        let mend = match (reply.status.as_u16(), reply.error_code()) {
+            (_, "ContainerNotFound" | "FilesystemNotFound" | "ContainerBeingDeleted") => {
+                return LakeError::RootMissing(format!(
+                    "the account {account} has no container {container}; check the lake's URL"
+                ));
+            }
+            (_, "BlobArchived" | "BlobBeingRehydrated") => {
+                "move the blob out of the archive tier, or filter it out of the view"
+            }
+            (401 | 403 | 404, _) => {
+                "check the credential: a SAS needs read and list and must not have expired, and an identity needs \
+                 the role Storage Blob Data Reader"
+            }
+            (429 | 500.., _) => "storage stayed busy; try again, or lower `requests`",
+            _ => "check the lake's URL",
+        };
+        let (status, code) = (reply.status.as_u16(), reply.error_code());
+        LakeError::Unavailable(format!("cannot read {}{path}: storage answers {status} {code}; {mend}", self.name))
+    }
+}

@@ -1,0 +1,104 @@
+//! A failed statement, with the SQLSTATE that PostgreSQL would give it.
+
+use arrow::error::ArrowError;
+use datafusion::error::DataFusionError;
+
+use crate::lake::LakeError;
+use crate::read::ReadError;
+
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{message}")]
+pub struct SqlError {
+    pub code: &'static str,
+    pub message: String,
+}
+
+pub const PROTOCOL_VIOLATION: &str = "08P01";
+pub const NOT_SUPPORTED: &str = "0A000";
+pub const BAD_DATA: &str = "22000";
+pub const OUT_OF_RANGE: &str = "22003";
+pub const DIVISION_BY_ZERO: &str = "22012";
+pub const BAD_TEXT: &str = "22P02";
+pub const READ_ONLY: &str = "25006";
+pub const RETRY: &str = "40001";
+pub const SYNTAX: &str = "42601";
+pub const NO_SUCH_COLUMN: &str = "42703";
+pub const NO_SUCH_TABLE: &str = "42P01";
+pub const FAULTY_VIEW: &str = "42P17";
+pub const OUT_OF_MEMORY: &str = "53200";
+pub const TOO_COMPLEX: &str = "54001";
+pub const IO: &str = "58030";
+const BAD_STATEMENT: &str = "42000";
+const INTERNAL: &str = "XX000";
+
+impl SqlError {
+    pub fn new(code: &'static str, message: impl ToString) -> Self {
+        Self { code, message: message.to_string() }
+    }
+}
+
+impl From<LakeError> for SqlError {
+    fn from(error: LakeError) -> Self {
+        Self::new(if matches!(error, LakeError::Changed(_)) { RETRY } else { IO }, error)
+    }
+}
+
+impl From<ReadError> for SqlError {
+    fn from(error: ReadError) -> Self {
+        match error {
+            ReadError::Listing(error) => error.into(),
+            ReadError::Broken(problem) => Self::new(IO, problem),
+        }
+    }
+}
+
+impl From<SqlError> for DataFusionError {
+    fn from(error: SqlError) -> Self {
+        Self::External(Box::new(error))
+    }
+}
+
+impl From<ArrowError> for SqlError {
+    fn from(error: ArrowError) -> Self {
+        DataFusionError::from(error).into()
+    }
+}
+
+impl From<crate::notation::OutOfCalendar> for SqlError {
+    fn from(error: crate::notation::OutOfCalendar) -> Self {
+        Self::new("22008", error)
+    }
+}
+
+impl From<DataFusionError> for SqlError {
+    fn from(error: DataFusionError) -> Self {
+        let mut causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+        if let Some(own) = causes.find_map(|cause| cause.downcast_ref::<Self>()) {
+            return own.clone();
+        }
+        let root = error.find_root();
+        let code = match root {
+            DataFusionError::SQL(..) => SYNTAX,
+            DataFusionError::SchemaError(..) => NO_SUCH_COLUMN,
+            DataFusionError::Plan(message) if message.starts_with("table '") => NO_SUCH_TABLE,
+            DataFusionError::Plan(_) => BAD_STATEMENT,
+            DataFusionError::NotImplemented(_) => NOT_SUPPORTED,
+            DataFusionError::ResourcesExhausted(_) => {
+                return Self::new(
+                    OUT_OF_MEMORY,
+                    "the query needs more memory than it may use; narrow it, or raise query_memory",
+                );
+            }
+            DataFusionError::ArrowError(error, _) => match **error {
+                ArrowError::DivideByZero => DIVISION_BY_ZERO,
+                ArrowError::ArithmeticOverflow(_) => OUT_OF_RANGE,
+                ArrowError::CastError(_) | ArrowError::ParseError(_) => BAD_TEXT,
+                _ => BAD_DATA,
+            },
+            DataFusionError::Execution(_) => BAD_DATA,
+            DataFusionError::IoError(_) => IO,
+            _ => INTERNAL,
+        };
+        Self::new(code, root.message().trim())
+    }
+}

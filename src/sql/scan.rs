@@ -1,0 +1,173 @@
+//! A view as a DataFusion table.
+//!
+//! The scan is one partition, since `read` spreads over the cores by itself and keeps far more requests in flight than
+//! one for each partition.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::error::Result;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
+use futures::{StreamExt, TryStreamExt};
+
+use super::Progress;
+use super::error::{BAD_DATA, SqlError};
+use super::prune::{self, Pruner};
+use crate::lake::Lake;
+use crate::read::{self, Cache, Chunk, FileResult, Projection, Request};
+use crate::view::View;
+
+#[derive(Clone)]
+pub struct ViewTable {
+    pub lake: Lake,
+    pub view: Arc<View>,
+    pub cache: Option<Arc<Cache>>,
+}
+
+impl fmt::Debug for ViewTable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.view.name)
+    }
+}
+
+#[async_trait]
+impl TableProvider for ViewTable {
+    fn schema(&self) -> SchemaRef {
+        self.view.schema()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    /// Never exact, since a file may change between its listing and its read.
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        let support = |filter: &&Expr| match prune::concerns_only_files(&self.view, filter) {
+            true => TableProviderFilterPushDown::Inexact,
+            false => TableProviderFilterPushDown::Unsupported,
+        };
+        Ok(filters.iter().map(support).collect())
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        columns: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let projection =
+            columns.map_or_else(|| Projection::whole(&self.view), |columns| Projection::new(&self.view, columns));
+        let equivalences = EquivalenceProperties::new(projection.schema.clone());
+        let partitioning = Partitioning::UnknownPartitioning(1);
+        Ok(Arc::new(LakeScan {
+            table: self.clone(),
+            projection: Arc::new(projection),
+            prefixes: prune::prefixes(&self.view, filters),
+            pruner: Pruner::new(state, &self.view, filters)?.map(Arc::new),
+            limit,
+            properties: Arc::new(PlanProperties::new(
+                equivalences,
+                partitioning,
+                EmissionType::Incremental,
+                Boundedness::Bounded,
+            )),
+        }))
+    }
+}
+
+#[derive(Debug)]
+struct LakeScan {
+    table: ViewTable,
+    projection: Arc<Projection>,
+    prefixes: Vec<String>,
+    pruner: Option<Arc<Pruner>>,
+    limit: Option<usize>,
+    properties: Arc<PlanProperties>,
+}
+
+impl DisplayAs for LakeScan {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        let columns: Vec<_> = self.projection.schema.fields().iter().map(|field| field.name()).collect();
+        write!(f, "LakeScan: view={}, columns={columns:?}, prefixes={:?}", self.table.view.name, self.prefixes)?;
+        self.limit.map_or(Ok(()), |limit| write!(f, ", limit={limit}"))
+    }
+}
+
+impl ExecutionPlan for LakeScan {
+    fn name(&self) -> &str {
+        "LakeScan"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        Vec::new()
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(self: Arc<Self>, _: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(self)
+    }
+
+    fn execute(&self, _: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let ViewTable { lake, view, cache } = self.table.clone();
+        let progress = context.session_config().get_extension::<Progress>().unwrap_or_default();
+        let (pruner, prefixes, listed) = (self.pruner.clone(), self.prefixes.clone(), progress.clone());
+        let versions = cache.is_some() || pruner.as_ref().is_some_and(|pruner| pruner.needs_versions());
+        let skips = view.skips_bad_files;
+        let request =
+            Request { lake, projection: self.projection.clone(), whole_files: skips, limit: self.limit, cache };
+
+        // Nothing starts until the first rows are asked for: the second side of a join may have long to wait.
+        let start = async move {
+            listed.scans.fetch_add(1, Relaxed);
+            let files = read::list(&request.lake, &view, &prefixes, versions).map_ok(move |mut page| {
+                listed.files_taken.fetch_add(page.len() as u64, Relaxed);
+                pruner.iter().for_each(|pruner| pruner.prune(&mut page));
+                listed.files_to_read.fetch_add(page.len() as u64, Relaxed);
+                page
+            });
+            read::read(request, files.boxed())
+        };
+        let chunks = futures::stream::once(start).flatten();
+        let batches = chunks.map(move |chunk| Ok(checked(chunk.map_err(SqlError::from)?, skips, &progress)?));
+        let batches = batches.try_filter(|batch: &RecordBatch| std::future::ready(batch.num_rows() > 0));
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.projection.schema.clone(), batches)))
+    }
+}
+
+fn checked(chunk: Chunk, skips_bad_files: bool, progress: &Progress) -> Result<RecordBatch, SqlError> {
+    progress.files_read.fetch_add(chunk.outcomes.len() as u64, Relaxed);
+    progress.rows.fetch_add(chunk.rows.num_rows() as u64, Relaxed);
+    for outcome in chunk.outcomes {
+        match outcome.result {
+            FileResult::Read(_) | FileResult::Gone => {}
+            FileResult::Bad(_, fault) if skips_bad_files => {
+                progress.warn(format!("skipped {}", fault.explain(&outcome.path)))
+            }
+            FileResult::Bad(_, fault) => return Err(SqlError::new(BAD_DATA, fault.explain(&outcome.path))),
+            FileResult::Failed(error) => return Err(error.into()),
+        }
+    }
+    Ok(chunk.rows)
+}

@@ -1,0 +1,96 @@
+//! Parses SQL as PostgreSQL writes it, within bounds, and admits only statements that read.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
+use datafusion::logical_expr::planner::TypePlanner;
+use datafusion::sql::sqlparser::ast::{self, Statement, TimezoneInfo};
+use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use datafusion_pg_catalog::pg_catalog::oid_type_planner::PgOidTypePlanner;
+
+use super::error::{READ_ONLY, SYNTAX, SqlError, TOO_COMPLEX};
+
+pub const MAX_SQL_BYTES: usize = 1 << 20;
+
+/// A chain such as `a + b + c` is a tree as deep as it is long, and the planner recurses on it. Lists are flat, so
+/// their literals and commas do not count.
+const MAX_TOKENS: usize = 10_000;
+
+pub fn syntax_error(error: ParserError) -> SqlError {
+    match error {
+        ParserError::RecursionLimitExceeded => {
+            SqlError::new(TOO_COMPLEX, "the statement nests too deeply; simplify it")
+        }
+        ParserError::TokenizerError(problem) | ParserError::ParserError(problem) => {
+            SqlError::new(SYNTAX, format!("syntax error: {problem}"))
+        }
+    }
+}
+
+/// The tokens of each statement, without white space and comments.
+pub fn statements(sql: &str) -> Result<Vec<Vec<TokenWithSpan>>, SqlError> {
+    if sql.len() > MAX_SQL_BYTES {
+        return Err(SqlError::new(TOO_COMPLEX, "the SQL is longer than 1 MiB; shorten it"));
+    }
+    let mut tokens = Tokenizer::new(&PostgreSqlDialect {}, sql)
+        .tokenize_with_location()
+        .map_err(|error| syntax_error(error.into()))?;
+    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    let is_flat = |token: &Token| matches!(token, Token::Comma | Token::Number(..) | Token::SingleQuotedString(_));
+    if tokens.iter().filter(|token| !is_flat(&token.token)).count() > MAX_TOKENS {
+        return Err(SqlError::new(
+            TOO_COMPLEX,
+            format!("the SQL has more than {MAX_TOKENS} words and operators; shorten it"),
+        ));
+    }
+    Ok(tokens
+        .split(|token| token.token == Token::SemiColon)
+        .filter(|tokens| !tokens.is_empty())
+        .map(<[_]>::to_vec)
+        .collect())
+}
+
+pub fn parse(tokens: Vec<TokenWithSpan>) -> Result<Statement, SqlError> {
+    let mut parser = Parser::new(&PostgreSqlDialect {}).with_tokens_with_locations(tokens);
+    let statement = parser.parse_statement().and_then(|statement| parser.expect_token(&Token::EOF).map(|_| statement));
+    statement.map_err(syntax_error)
+}
+
+pub fn read_only() -> SqlError {
+    SqlError::new(READ_ONLY, "lakeview is read-only, and runs only SELECT, EXPLAIN, DESCRIBE and SHOW")
+}
+
+pub fn only_reads(statement: &Statement) -> bool {
+    match statement {
+        Statement::Explain { statement, .. } => only_reads(statement),
+        Statement::Query(_)
+        | Statement::ExplainTable { .. }
+        | Statement::ShowTables { .. }
+        | Statement::ShowColumns { .. } => true,
+        _ => false,
+    }
+}
+
+/// Gives SQL's type names the Arrow types of views' columns.
+#[derive(Debug)]
+pub struct Types;
+
+impl TypePlanner for Types {
+    fn plan_type_field(&self, written: &ast::DataType) -> datafusion::error::Result<Option<FieldRef>> {
+        // DataFusion would take nanoseconds, which reach only from 1677 to 2262.
+        let planned = match written {
+            ast::DataType::Timestamp(_, TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => {
+                DataType::Timestamp(TimeUnit::Microsecond, None)
+            }
+            ast::DataType::Timestamp(..) => DataType::Timestamp(TimeUnit::Microsecond, Some("+00:00".into())),
+            ast::DataType::Time(_, TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => {
+                DataType::Time64(TimeUnit::Microsecond)
+            }
+            ast::DataType::CharacterVarying(None) | ast::DataType::JSON => DataType::Utf8,
+            _ => return PgOidTypePlanner.plan_type_field(written),
+        };
+        Ok(Some(Arc::new(Field::new("", planned, true))))
+    }
+}

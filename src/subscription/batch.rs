@@ -1,0 +1,89 @@
+//! A change batch: its files are read and checked whole, and only then compared with the ledger and written.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::{AsArray, BooleanArray, RecordBatch};
+use arrow::compute::filter_record_batch;
+use futures::{StreamExt, TryStreamExt};
+
+use super::marks::Batch;
+use crate::lake::{Entry, Lake, LakeError};
+use crate::read::{self, Batches, FileResult, Outcome, Projection, ReadError, Request, Spool};
+use crate::target::{ChangeBatch, FileChange, Ledger};
+use crate::view::FILE_COLUMN;
+
+pub struct ReadBatch {
+    pub outcomes: Vec<Outcome>,
+    rows: Batches,
+}
+
+/// Each path once.
+pub fn paths(batch: &Batch) -> Vec<String> {
+    let mut paths: Vec<String> = batch.iter().flat_map(|mark| mark.paths.iter().cloned()).collect();
+    // In order, neighbours share a directory in the lake and a page in the table's index.
+    paths.sort_unstable();
+    paths.dedup();
+    paths
+}
+
+pub async fn read(lake: Lake, projection: Arc<Projection>, paths: Vec<String>) -> Result<ReadBatch, ReadError> {
+    let (taken, dropped): (Vec<_>, Vec<_>) = paths.into_iter().partition(|path| projection.plan.view.files.takes(path));
+    let mut outcomes: Vec<Outcome> =
+        dropped.into_iter().map(|path| Outcome { path, result: FileResult::Gone }).collect();
+    let files = taken.into_iter().map(|path| Entry { path, version: None }).collect();
+    let request = Request { lake, projection, whole_files: true, limit: None, cache: None };
+    let (mut chunks, mut spool) = (read::read(request, futures::stream::iter([Ok(files)]).boxed()), Spool::default());
+    while let Some(chunk) = chunks.try_next().await? {
+        outcomes.extend(chunk.outcomes);
+        if chunk.rows.num_rows() > 0 {
+            spool.push(chunk.rows).map_err(ReadError::spooling)?;
+        }
+    }
+    Ok(ReadBatch { outcomes, rows: spool.finish().map_err(ReadError::spooling)? })
+}
+
+impl ReadBatch {
+    /// The files that could not be read, with the rest of their marks, and why the first could not.
+    pub fn unread(&self, batch: &Batch) -> (HashSet<String>, Option<&LakeError>) {
+        let failures = self.outcomes.iter().filter_map(|outcome| match &outcome.result {
+            FileResult::Failed(error) => Some((&outcome.path, error)),
+            _ => None,
+        });
+        let failed: HashSet<&String> = failures.clone().map(|(path, _)| path).collect();
+        let marks = batch.iter().filter(|mark| mark.paths.iter().any(|path| failed.contains(path)));
+        let gravest = failures.map(|(_, error)| error).min_by_key(|error| !matches!(error, LakeError::RootMissing(_)));
+        (marks.flat_map(|mark| mark.paths.iter().cloned()).collect(), gravest)
+    }
+
+    /// What must change for the ledger to agree with what was read. With `skips`, a bad file loses its rows.
+    pub fn into_changes(self, ledger: &Ledger, unread: &HashSet<String>, skips: bool) -> ChangeBatch {
+        let (mut files, mut unwanted) = (Vec::new(), HashSet::new());
+        for Outcome { path, result } in self.outcomes {
+            let loaded = ledger.get(path.as_str());
+            match change(result, loaded.map(Option::as_deref), skips).filter(|_| !unread.contains(&path)) {
+                Some(change) => files.push((path, loaded.is_some(), change)),
+                None => _ = unwanted.insert(path),
+            }
+        }
+        if unwanted.is_empty() {
+            return ChangeBatch { files, rows: self.rows };
+        }
+        let wanted_rows = move |batch: RecordBatch| {
+            let paths = batch[FILE_COLUMN].as_string::<i32>();
+            filter_record_batch(&batch, &BooleanArray::from_unary(paths, |path| !unwanted.contains(path)))
+        };
+        ChangeBatch { files, rows: Box::new(self.rows.map(move |batch| wanted_rows(batch?))) }
+    }
+}
+
+/// `loaded` is the file's entry in the ledger, if it has one.
+fn change(result: FileResult, loaded: Option<Option<&str>>, skips: bool) -> Option<FileChange> {
+    match result {
+        FileResult::Read(version) if version.proof().is_some() && loaded.flatten() == version.proof() => None,
+        FileResult::Read(version) => Some(FileChange::Replace { etag: version.proof().map(str::to_owned) }),
+        FileResult::Gone => loaded.map(|_| FileChange::Remove),
+        FileResult::Bad(_, fault) => Some(FileChange::Reject { fault, keeps_rows: !skips }),
+        FileResult::Failed(_) => None,
+    }
+}

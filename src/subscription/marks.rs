@@ -1,0 +1,172 @@
+//! Decides what to read and what to list next. It does no I/O and reads no clock, so any order of events can be tested.
+//!
+//! An event or a listing only *marks* a path. Taking a batch removes its marks before its files are read, so an event
+//! that comes meanwhile marks the path anew, and it is read again.
+
+use std::collections::{BTreeSet, HashSet, VecDeque};
+use std::sync::Arc;
+
+/// Past so many waiting events, a full listing finds the rest. That bounds memory while a target is down.
+const MOST_EVENTS: usize = 200_000;
+const MOST_DIRECTORIES: usize = 10_000;
+
+const BATCH_EVENTS: usize = 4096;
+const BATCH_FILES: usize = 16_384;
+const BATCH_BYTES: u64 = 64 << 20;
+/// A batch with events in it takes this much smaller a share of the backlog, so that both move and events stay quick.
+const BESIDE_EVENTS: usize = 64;
+const DIRECTORIES_AT_ONCE: usize = 64;
+
+/// What an event says, in paths below the lake root.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Change {
+    /// One file, or the two names of a rename, which change in one transaction.
+    Files(Vec<String>),
+    /// It ends in a slash.
+    Directory(String),
+    /// Events may have been missed.
+    Everything,
+}
+
+/// It is dropped once what it came with has been committed.
+pub type Receipt = Option<Arc<dyn Send + Sync>>;
+
+/// Paths that belong in one transaction.
+pub struct Mark {
+    pub paths: Vec<String>,
+    /// As listed, or 0.
+    size: u64,
+    _receipt: Receipt,
+}
+
+impl Mark {
+    pub fn listed(path: String, size: u64) -> Self {
+        Self { paths: vec![path], size, _receipt: None }
+    }
+}
+
+pub type Batch = Vec<Mark>;
+
+#[derive(Default)]
+pub struct Marks {
+    from_events: VecDeque<Mark>,
+    from_listings: VecDeque<Mark>,
+    /// Batches that go before all else and stay as they are, the next one last.
+    put_back: Vec<Batch>,
+    /// Files that could not be read.
+    deferred: Vec<Mark>,
+    directories: BTreeSet<String>,
+    directory_receipts: Vec<Receipt>,
+    wants_full_listing: bool,
+}
+
+impl Marks {
+    pub fn note(&mut self, change: Change, receipt: Receipt) {
+        match change {
+            Change::Files(paths) if self.from_events.len() + self.deferred.len() < MOST_EVENTS => {
+                self.from_events.push_back(Mark { paths, size: 0, _receipt: receipt });
+            }
+            Change::Directory(directory) if self.directory_receipts.len() < MOST_DIRECTORIES => {
+                self.directories.insert(directory);
+                self.directory_receipts.push(receipt);
+            }
+            _ => self.wants_full_listing = true,
+        }
+    }
+
+    /// The files in which a listing differs from the ledger. The receipts are those of the events that asked for it.
+    pub fn listed(&mut self, mut differences: Vec<Mark>, receipts: Vec<Receipt>) {
+        if let Some(last) = differences.last_mut() {
+            last._receipt = Some(Arc::new(receipts));
+        }
+        self.from_listings.extend(differences);
+    }
+
+    /// Whether what listings have marked is all done, but for the deferred files.
+    pub fn has_caught_up(&self) -> bool {
+        self.from_listings.is_empty() && self.put_back.is_empty()
+    }
+
+    pub fn has_events(&self) -> bool {
+        !self.from_events.is_empty() || self.wants_directories()
+    }
+
+    /// A full listing waits for the one before it to be worked off, or it would mark the same files again.
+    pub fn wants_full_listing(&self) -> bool {
+        self.wants_full_listing && self.has_caught_up()
+    }
+
+    pub fn wants_directories(&self) -> bool {
+        !self.directories.is_empty()
+    }
+
+    pub fn start_full_listing(&mut self) {
+        self.wants_full_listing = false;
+    }
+
+    /// Directories to list, of which none holds another.
+    pub fn start_directories(&mut self) -> (Vec<String>, Vec<Receipt>) {
+        let mut taken: Vec<String> = Vec::new();
+        while let Some(next) = self.directories.first() {
+            let is_covered = taken.last().is_some_and(|outer| next.starts_with(outer));
+            if !is_covered && taken.len() == DIRECTORIES_AT_ONCE {
+                return (taken, Vec::new());
+            }
+            taken.extend(self.directories.pop_first().filter(|_| !is_covered));
+        }
+        (taken, std::mem::take(&mut self.directory_receipts))
+    }
+
+    pub fn take(&mut self) -> Option<Batch> {
+        if let Some(batch) = self.put_back.pop() {
+            return Some(batch);
+        }
+        let mut batch: Batch = self.from_events.drain(..self.from_events.len().min(BATCH_EVENTS)).collect();
+        let share = if batch.is_empty() { 1 } else { BESIDE_EVENTS };
+        let (mut files, mut bytes) = (0, 0);
+        while files < BATCH_FILES / share
+            && let Some(next) = self.from_listings.front()
+            && (files == 0 || bytes + next.size <= BATCH_BYTES / share as u64)
+        {
+            (files, bytes) = (files + 1, bytes + next.size);
+            batch.extend(self.from_listings.pop_front());
+        }
+        if self.from_listings.is_empty() {
+            self.from_listings.shrink_to_fit();
+        }
+        Some(batch).filter(|batch| !batch.is_empty())
+    }
+
+    /// For a batch that was taken and not committed.
+    pub fn put_back(&mut self, batch: Batch) {
+        self.put_back.push(batch);
+    }
+
+    /// Puts a batch of several paths back in halves, to find the file that the target refuses.
+    pub fn halve(&mut self, mut batch: Batch) {
+        let second = match &mut batch[..] {
+            [only] => vec![Mark {
+                paths: only.paths.split_off(only.paths.len() / 2),
+                size: 0,
+                _receipt: only._receipt.clone(),
+            }],
+            _ => batch.split_off(batch.len() / 2),
+        };
+        self.put_back.extend([second, batch]);
+    }
+
+    /// Ends a committed batch. The marks that have a path in `unread` wait for `retry`.
+    pub fn finish(&mut self, batch: Batch, unread: &HashSet<String>) {
+        self.deferred.extend(batch.into_iter().filter(|mark| mark.paths.iter().any(|path| unread.contains(path))));
+    }
+
+    pub fn deferred(&self) -> usize {
+        self.deferred.len()
+    }
+
+    /// Each listing marks a file that stays unreadable once more, so repeats are dropped here.
+    pub fn retry(&mut self) {
+        let mut seen = HashSet::new();
+        self.from_listings.extend(self.deferred.drain(..).filter(|mark| seen.insert(mark.paths.clone())));
+    }
+}

@@ -1,0 +1,324 @@
+//! The one routine: on one connection, make the target's ledger agree with the lake, and keep it so.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::OptionFuture;
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::batch::{self, ReadBatch};
+use super::marks::{Batch, Change, Receipt};
+use super::reconcile::{Comparison, compare};
+use super::{Halt, Runner};
+use crate::backoff::Backoff;
+use crate::extract::{Fault, Place};
+use crate::lake::LakeError;
+use crate::read::{Projection, ReadError};
+use crate::target::{ChangeBatch, FileChange, Ledger, Target, TargetError};
+use crate::view::View;
+
+/// How often an idle writer checks its connection and its fence.
+const HEARTBEAT: Duration = Duration::from_secs(2);
+/// How long events get to explain a mass delete before it suspends the subscription.
+const GRACE: Duration = Duration::from_secs(1);
+
+type Listing = AbortOnDropHandle<Result<Comparison, LakeError>>;
+type Reading = AbortOnDropHandle<Result<ReadBatch, ReadError>>;
+
+pub struct Session<'a> {
+    runner: &'a mut Runner,
+    view: Arc<View>,
+    projection: Arc<Projection>,
+    target: Target,
+    full_listing: Option<Listing>,
+    directory_listing: Option<(Listing, Vec<String>, Vec<Receipt>)>,
+    next_full_listing: Instant,
+    /// Whether a full listing has ended since the last order to catch up.
+    has_listed: bool,
+    /// How many files had been removed when a listing last looked like a mass delete.
+    doubted_at: Option<u64>,
+    /// The next batch, being read while the one before it is written.
+    ahead: Option<(Batch, Reading)>,
+    /// When to try again what storage would not give, and its last answer.
+    retry: Option<(Instant, String)>,
+    backoff: Backoff,
+    unlisted: Vec<Change>,
+}
+
+impl<'a> Session<'a> {
+    pub async fn open(runner: &'a mut Runner) -> Result<Self, Halt> {
+        let subscription = &runner.subscription;
+        let view = subscription
+            .view
+            .clone()
+            .map_err(|fault| Halt::Suspended(format!("{fault}; then start lakeview again")))?;
+        subscription.lake.check().await?;
+        let mut target = Target::connect(&subscription.target, &subscription.table, &view.meaning).await?;
+        target.claim(&mut runner.writer, &view, runner.resets).await?;
+        runner.resets = false;
+        Ok(Self {
+            projection: Arc::new(Projection::whole(&view)),
+            runner,
+            view,
+            target,
+            full_listing: None,
+            directory_listing: None,
+            next_full_listing: Instant::now(),
+            has_listed: false,
+            doubted_at: None,
+            ahead: None,
+            retry: None,
+            backoff: Backoff::default(),
+            unlisted: Vec::new(),
+        })
+    }
+
+    /// Returns only to be opened again, for a reset.
+    pub async fn follow(&mut self) -> Result<(), Halt> {
+        loop {
+            if self.runner.take_orders() {
+                if self.runner.resets {
+                    return Ok(());
+                }
+                (self.full_listing, self.next_full_listing, self.has_listed) = (None, Instant::now(), false);
+                self.retry.iter_mut().for_each(|(due, _)| *due = Instant::now());
+            }
+            self.note_what_is_due();
+            if let Some(listed) = self.full_listing.as_mut().and_then(|listing| listing.now_or_never()) {
+                self.end_full_listing(listed?)?;
+            }
+            if let Some(listed) = self.directory_listing.as_mut().and_then(|(listing, ..)| listing.now_or_never()) {
+                self.end_directory_listing(listed?)?;
+            }
+            if self.ahead.is_none() {
+                self.start_listings().await?;
+                if self.has_listed && self.runner.marks().has_caught_up() {
+                    self.runner.caught_up(self.retry.as_ref().map(|(_, problem)| problem.as_str()));
+                }
+            }
+            match self.ahead.take().or_else(|| self.start_reading()) {
+                Some((batch, reading)) => self.write(batch, reading).await?,
+                None => self.wait().await?,
+            }
+        }
+    }
+
+    fn note_what_is_due(&mut self) {
+        let (now, mut marks) = (Instant::now(), self.runner.marks());
+        if self.next_full_listing <= now {
+            marks.note(Change::Everything, None);
+            self.next_full_listing = now + self.runner.subscription.reconcile;
+        }
+        if self.retry.take_if(|(due, _)| *due <= now).is_some() {
+            marks.retry();
+            self.unlisted.drain(..).for_each(|change| marks.note(change, None));
+        } else if self.retry.is_none() && marks.deferred() > 0 {
+            marks.retry(); // Left by the session before.
+        }
+    }
+
+    async fn wait(&mut self) -> Result<(), Halt> {
+        let due = self.retry.as_ref().map_or(self.next_full_listing, |(due, _)| self.next_full_listing.min(*due));
+        let directory_listing = self.directory_listing.as_mut().map(|(listing, ..)| listing);
+        tokio::select! {
+            () = self.runner.inbox.woken.notified() => {}
+            () = tokio::time::sleep_until(due) => {}
+            () = tokio::time::sleep(HEARTBEAT) => self.target.check_fence().await?,
+            Some(listed) = OptionFuture::from(self.full_listing.as_mut()) => self.end_full_listing(listed?)?,
+            Some(listed) = OptionFuture::from(directory_listing) => self.end_directory_listing(listed?)?,
+        }
+        Ok(())
+    }
+
+    fn wants_listing(&self) -> (bool, bool) {
+        let marks = self.runner.marks();
+        (
+            self.full_listing.is_none() && marks.wants_full_listing(),
+            self.directory_listing.is_none() && marks.wants_directories(),
+        )
+    }
+
+    async fn start_listings(&mut self) -> Result<(), Halt> {
+        let (full, directories) = self.wants_listing();
+        if full {
+            self.runner.marks().start_full_listing();
+            self.full_listing = Some(self.list(vec![String::new()]).await?);
+        }
+        if directories {
+            let (directories, receipts) = self.runner.marks().start_directories();
+            self.directory_listing = Some((self.list(directories.clone()).await?, directories, receipts));
+        }
+        Ok(())
+    }
+
+    async fn list(&mut self, directories: Vec<String>) -> Result<Listing, Halt> {
+        let mut ledger = self.target.ledger_below(&directories[0]).await?;
+        for directory in &directories[1..] {
+            ledger.extend(self.target.ledger_below(directory).await?);
+        }
+        let lake = self.runner.subscription.lake.clone();
+        Ok(AbortOnDropHandle::new(tokio::spawn(compare(lake, self.view.clone(), directories, ledger))))
+    }
+
+    fn end_full_listing(&mut self, listed: Result<Comparison, LakeError>) -> Result<(), Halt> {
+        self.full_listing = None;
+        let comparison = match listed {
+            Ok(comparison) => comparison,
+            Err(error) => {
+                self.unlisted.push(Change::Everything);
+                self.runner.answer_orders(Err(&error.to_string()));
+                return self.retry_later(&error);
+            }
+        };
+        if comparison.is_mass_delete() && !self.runner.allows_mass_delete {
+            // Events may be on their way, or may have come while the listing ran. So it counts once they have stopped.
+            let is_quiet = self.doubted_at == Some(self.runner.removed)
+                && !self.runner.marks().has_events()
+                && self.directory_listing.is_none();
+            if is_quiet || !self.runner.subscription.hears_events {
+                return Err(Halt::Suspended(format!(
+                    "the lake's listing would remove {} of the table's {} files; check the lake and the view, and if that is \
+                     right, run `lakeview subscription resume {}` or `lakeview sync --allow-mass-delete`",
+                    comparison.missing(),
+                    comparison.known,
+                    self.runner.subscription.name
+                )));
+            }
+            (self.doubted_at, self.next_full_listing) = (Some(self.runner.removed), Instant::now() + GRACE);
+            return Ok(());
+        }
+        (self.doubted_at, self.has_listed) = (None, true);
+        self.runner.marks().listed(comparison.into_marks(), Vec::new());
+        Ok(())
+    }
+
+    fn end_directory_listing(&mut self, listed: Result<Comparison, LakeError>) -> Result<(), Halt> {
+        let Some((_, directories, receipts)) = self.directory_listing.take() else { return Ok(()) };
+        match listed {
+            Ok(comparison) => self.runner.marks().listed(comparison.into_marks(), receipts),
+            Err(error) => {
+                self.unlisted.extend(directories.into_iter().map(Change::Directory));
+                self.retry_later(&error)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn retry_later(&mut self, error: &LakeError) -> Result<(), Halt> {
+        if matches!(error, LakeError::RootMissing(_)) {
+            return Err(error.clone().into());
+        }
+        if self.retry.is_none() {
+            tracing::warn!("{}: {error}", self.runner.subscription.name);
+            self.retry = Some((Instant::now() + self.backoff.next_pause(), error.to_string()));
+        }
+        Ok(())
+    }
+
+    fn start_reading(&self) -> Option<(Batch, Reading)> {
+        let batch = self.runner.marks().take()?;
+        let reading = batch::read(self.runner.subscription.lake.clone(), self.projection.clone(), batch::paths(&batch));
+        Some((batch, AbortOnDropHandle::new(tokio::spawn(reading))))
+    }
+
+    async fn write(&mut self, batch: Batch, reading: Reading) -> Result<(), Halt> {
+        let written = self.try_write(&batch, reading).await;
+        if written.is_err() {
+            // It was read before this batch will be read again, and so must not be written after it.
+            self.put_back_ahead();
+        }
+        match written {
+            Ok(unread) => self.runner.marks().finish(batch, &unread),
+            Err(Halt::Refused(fault)) => match &batch::paths(&batch)[..] {
+                [path] => return self.reject(batch, path, fault).await,
+                _ => self.runner.marks().halve(batch),
+            },
+            Err(halt) => {
+                self.runner.marks().put_back(batch);
+                return Err(halt);
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the files that could not be read.
+    async fn try_write(&mut self, batch: &Batch, reading: Reading) -> Result<HashSet<String>, Halt> {
+        let read = reading.await??;
+        let (unread, failure) = read.unread(batch);
+        failure.map_or(Ok(()), |error| self.retry_later(error))?;
+        let has_backlog = !self.runner.marks().has_caught_up();
+        if has_backlog && self.wants_listing() == (false, false) {
+            self.ahead = self.start_reading();
+        }
+        let paths: Vec<&str> = read.outcomes.iter().map(|outcome| outcome.path.as_str()).collect();
+        let ledger: Ledger = self.target.ledger_of(&paths).await?;
+        self.apply(read.into_changes(&ledger, &unread, self.view.skips_bad_files)).await?;
+        Ok(unread)
+    }
+
+    /// For a batch of one file, which the target has refused.
+    async fn reject(&mut self, batch: Batch, path: &str, fault: Box<Fault>) -> Result<(), Halt> {
+        let rejected = async {
+            let is_known = !self.target.ledger_of(&[path]).await?.is_empty();
+            let change = FileChange::Reject { fault, keeps_rows: !self.view.skips_bad_files };
+            self.apply(ChangeBatch {
+                files: vec![(path.to_owned(), is_known, change)],
+                rows: Box::new(std::iter::empty()),
+            })
+            .await
+        };
+        let Err(halt) = rejected.await else { return Ok(()) };
+        self.runner.marks().finish(batch, &[path.to_owned()].into());
+        match halt {
+            Halt::Refused(_) => self.retry_later(&LakeError::Unavailable(format!(
+                "the target cannot hold the name {path}; rename the file"
+            ))),
+            other => Err(other),
+        }
+    }
+
+    async fn apply(&mut self, changes: ChangeBatch) -> Result<(), Halt> {
+        if !changes.files.is_empty() {
+            self.target.apply(&changes.files, changes.rows).await?;
+            self.runner.committed(&changes.files);
+        }
+        Ok(())
+    }
+
+    fn put_back_ahead(&mut self) {
+        if let Some((batch, _)) = self.ahead.take() {
+            self.runner.marks().put_back(batch);
+        }
+    }
+}
+
+/// What events asked for is not forgotten with the connection.
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        self.put_back_ahead();
+        let (directories, receipts) =
+            self.directory_listing.take().map(|(_, directories, receipts)| (directories, receipts)).unwrap_or_default();
+        let receipt: Receipt = Some(Arc::new(receipts));
+        for change in self.unlisted.drain(..).chain(directories.into_iter().map(Change::Directory)) {
+            self.runner.marks().note(change, receipt.clone());
+        }
+    }
+}
+
+impl From<TargetError> for Halt {
+    fn from(error: TargetError) -> Self {
+        match error {
+            TargetError::Unavailable(problem) => Self::Down(problem),
+            TargetError::Unfit(problem) => Self::Suspended(problem),
+            TargetError::FenceLost(_) => Self::Replaced(error.to_string()),
+            TargetError::Refused { column, answer } => {
+                let problem =
+                    "the target refuses a value in this file; mend the file, or the table's constraint".into();
+                Self::Refused(Box::new(Fault { place: Place::File, column, problem, value: Some(answer) }))
+            }
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! SQLite. Its calls block, so each runs where the runtime expects that.
+
+use std::path::Path;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use rusqlite::types::ValueRef;
+use rusqlite::{Connection, ErrorCode, params_from_iter};
+use tokio::task::block_in_place;
+
+use super::database::{Database, TextRow};
+use super::{Result, TableName, TargetError, column_list};
+use crate::cells::{Cell, Cells};
+use crate::notation::{OutOfCalendar, write_timestamp};
+use crate::read::Batches;
+use crate::view::Datatype;
+
+pub struct Sqlite(Connection);
+
+impl From<rusqlite::Error> for TargetError {
+    fn from(error: rusqlite::Error) -> Self {
+        match error.sqlite_error_code() {
+            Some(ErrorCode::ConstraintViolation | ErrorCode::TooBig | ErrorCode::TypeMismatch) => {
+                Self::Refused { column: None, answer: error.to_string() }
+            }
+            _ => Self::Unavailable(format!("SQLite: {error}")),
+        }
+    }
+}
+
+impl Sqlite {
+    pub fn open(file: &Path) -> Result<Self> {
+        let open = || {
+            let connection = Connection::open(file)?;
+            connection.busy_timeout(Duration::from_secs(30))?;
+            // Readers then never wait. A commit that a power cut loses takes its ledger rows with it, and is made again.
+            connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")?;
+            Ok(Self(connection))
+        };
+        block_in_place(open).map_err(|error: rusqlite::Error| {
+            TargetError::Unavailable(format!(
+                "cannot open {}: {error}; check the subscription's target",
+                file.display()
+            ))
+        })
+    }
+
+    fn rows(&self, sql: &str, parameters: &[&str], each: &mut dyn FnMut(TextRow)) -> Result<()> {
+        let mut statement = self.0.prepare_cached(sql)?;
+        let columns = statement.column_count();
+        let mut rows = statement.query(params_from_iter(parameters))?;
+        while let Some(row) = rows.next()? {
+            each((0..columns).map(|column| row.get(column)).collect::<rusqlite::Result<_>>()?);
+        }
+        Ok(())
+    }
+}
+
+/// SQLite has no exact decimals, dates or NaN, so those are text.
+fn value<'a>(cell: Cell<'a>, scratch: &'a mut Vec<u8>) -> std::result::Result<ValueRef<'a>, OutOfCalendar> {
+    scratch.clear();
+    match cell {
+        Cell::Null => return Ok(ValueRef::Null),
+        Cell::Bool(value) => return Ok(ValueRef::Integer(value.into())),
+        Cell::Int16(number) => return Ok(ValueRef::Integer(number.into())),
+        Cell::Int32(number) => return Ok(ValueRef::Integer(number.into())),
+        Cell::Int64(number) => return Ok(ValueRef::Integer(number)),
+        Cell::Float64(number) if !number.is_nan() => return Ok(ValueRef::Real(number)),
+        Cell::Text(text) => return Ok(ValueRef::Text(text.as_bytes())),
+        Cell::Binary(bytes) => return Ok(ValueRef::Blob(bytes)),
+        // As SQLite's own date functions write it.
+        Cell::Timestamp { micros, .. } => write_timestamp(micros, 6, b' ', scratch)?,
+        _ => cell.write(scratch)?,
+    }
+    Ok(match cell {
+        // Through its text, so that 0.1 stays 0.1.
+        Cell::Float32(number) if !number.is_nan() => {
+            ValueRef::Real(fast_float2::parse(&scratch).unwrap_or(number.into()))
+        }
+        _ => ValueRef::Text(scratch),
+    })
+}
+
+#[async_trait]
+impl Database for Sqlite {
+    /// A type's name decides how SQLite converts values, and only one with TEXT in it leaves digits alone.
+    fn column_type(&self, datatype: Datatype) -> String {
+        match datatype {
+            Datatype::Decimal { precision, scale, .. } => format!("DECIMAL_TEXT({precision},{scale})"),
+            Datatype::Json => "TEXT".into(),
+            Datatype::Binary { .. } => "BLOB".into(),
+            other => other.to_string(),
+        }
+    }
+
+    fn holds(&self, actual: &str, datatype: Datatype) -> bool {
+        let storage = match datatype {
+            Datatype::Boolean | Datatype::TinyInt | Datatype::SmallInt | Datatype::Integer | Datatype::BigInt => {
+                "INTEGER"
+            }
+            Datatype::Real | Datatype::Double => "REAL",
+            Datatype::Binary { .. } => "BLOB",
+            _ => "TEXT",
+        };
+        actual.eq_ignore_ascii_case(&self.column_type(datatype)) || actual.eq_ignore_ascii_case(storage)
+    }
+
+    fn path_type(&self) -> &'static str {
+        "TEXT"
+    }
+
+    fn retype(&self, table: &str, column: &str, column_type: &str) -> Vec<String> {
+        vec![
+            format!("ALTER TABLE {table} DROP COLUMN {column}"),
+            format!("ALTER TABLE {table} ADD COLUMN {column} {column_type}"),
+        ]
+    }
+
+    async fn begin(&mut self, _exclusive: bool) -> Result<()> {
+        self.execute("BEGIN IMMEDIATE", &[]).await.map(drop)
+    }
+
+    async fn execute(&mut self, sql: &str, parameters: &[&str]) -> Result<u64> {
+        block_in_place(|| Ok(self.0.prepare_cached(sql)?.execute(params_from_iter(parameters))? as u64))
+    }
+
+    async fn query(&mut self, sql: &str, parameters: &[&str], each: &mut (dyn FnMut(TextRow) + Send)) -> Result<()> {
+        block_in_place(|| self.rows(sql, parameters, each))
+    }
+
+    async fn query_among(&mut self, sql: &str, parameters: &[&str], values: &[&str]) -> Result<Vec<TextRow>> {
+        let (sql, mut found) = (format!("{sql} = ${}", parameters.len() + 1), Vec::new());
+        let mut one = |value: &&str| self.rows(&sql, &[parameters, &[value]].concat(), &mut |row| found.push(row));
+        block_in_place(|| values.iter().try_for_each(&mut one))?;
+        Ok(found)
+    }
+
+    async fn insert(&mut self, table: &str, mut batches: Batches) -> Result<()> {
+        let mut scratch = Vec::new();
+        let insert = |batch: std::result::Result<arrow::array::RecordBatch, _>| {
+            let batch = batch?;
+            let (columns, names) = (Cells::of_batch(&batch)?, column_list(batch.schema_ref()));
+            let places = vec!["?"; columns.len()].join(",");
+            let mut statement = self.0.prepare_cached(&format!("INSERT INTO {table} ({names}) VALUES ({places})"))?;
+            for row in 0..batch.num_rows() {
+                for (place, column) in (1usize..).zip(&columns) {
+                    statement.raw_bind_parameter(place, value(column.get(row), &mut scratch)?)?;
+                }
+                statement.raw_execute()?;
+            }
+            Ok(())
+        };
+        block_in_place(|| batches.try_for_each(insert))
+    }
+
+    async fn columns(&mut self, table: &TableName) -> Result<Vec<(String, String)>> {
+        let mut columns = Vec::new();
+        let mut note =
+            |row: TextRow| columns.push((row[0].clone().unwrap_or_default(), row[1].clone().unwrap_or_default()));
+        self.query("SELECT name, type FROM pragma_table_info($1)", &[&table.name], &mut note).await?;
+        Ok(columns)
+    }
+}
