@@ -1,7 +1,12 @@
 # shellcheck shell=bash
 # Shared by the other scripts: installs what is missing into a cache folder, with or without root.
 
-cache=${LAKEVIEW_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/lakeview}
+# PostgreSQL will not run as root, and no other user may enter root's home.
+if [ "$(id -u)" = 0 ]; then
+    cache=${LAKEVIEW_CACHE:-/var/cache/lakeview}
+else
+    cache=${LAKEVIEW_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/lakeview}
+fi
 mkdir -p "$cache"
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$cache/target}
 

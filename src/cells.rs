@@ -66,6 +66,7 @@ pub fn cell_type(data_type: &DataType) -> DataType {
         UInt32 | UInt64 => Int64,
         Float16 => Float32,
         Decimal32(precision, scale) | Decimal64(precision, scale) => Decimal128(*precision, *scale),
+        Decimal256(precision, scale @ ..=38) => Decimal128(38.min(*precision), *scale),
         Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => Binary,
         Date32 | Date64 => Date32,
         Time32(_) | Time64(_) => Time64(TimeUnit::Microsecond),
@@ -171,7 +172,7 @@ impl Cell<'_> {
             Self::Text(text) => out.extend_from_slice(text.as_bytes()),
             Self::Binary(bytes) => notation::write_base64(bytes, out),
             Self::Date(days) => notation::write_date(days.into(), out)?,
-            Self::Time(micros) => notation::write_time(micros, 6, out),
+            Self::Time(micros) => notation::write_time(notation::within_day(micros)?, 6, out),
             Self::Timestamp { micros, zoned } => {
                 notation::write_timestamp(micros, 6, b'T', out)?;
                 out.extend(zoned.then_some(b'Z'));

@@ -7,7 +7,7 @@ pub const SECONDS_PER_DAY: i64 = 86_400;
 pub const MICROS_PER_DAY: i64 = SECONDS_PER_DAY * MICROS_PER_SECOND;
 
 #[derive(Debug, thiserror::Error)]
-#[error("the date lies outside the years 1 to 9999")]
+#[error("the date lies outside the years 1 to 9999, or the time outside a day")]
 pub struct OutOfCalendar;
 
 pub fn write_integer(number: impl itoa::Integer, out: &mut Vec<u8>) {
@@ -48,6 +48,10 @@ pub fn write_decimal(unscaled: &str, scale: i64, out: &mut Vec<u8>) {
 pub fn calendar_date(days: i64) -> Result<NaiveDate, OutOfCalendar> {
     let date = i32::try_from(days).ok().and_then(NaiveDate::from_epoch_days);
     date.filter(|date| (1..=9999).contains(&date.year())).ok_or(OutOfCalendar)
+}
+
+pub fn within_day(micros: i64) -> Result<i64, OutOfCalendar> {
+    if (0..MICROS_PER_DAY).contains(&micros) { Ok(micros) } else { Err(OutOfCalendar) }
 }
 
 fn two_digits(number: u32) -> [u8; 2] {

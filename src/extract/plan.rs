@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::route::{Route, want_filter, want_path};
 use super::tree::{Draft, ROOT, Tree};
 use crate::view::path::{Filter, Path, Selector};
-use crate::view::{Accessor, Column, Datatype, Several, Source, View};
+use crate::view::{Accessor, Column, Datatype, Embedded, Several, Source, View};
 
 #[derive(Debug)]
 pub struct Plan {
@@ -72,7 +72,11 @@ impl Plan {
         };
         Self {
             picks: chosen().map(pick).collect(),
-            embedded: view.embedded.iter().map(|(path, _)| Route::compile(&tree, path, ROOT, ROOT)).collect(),
+            embedded: view
+                .embedded
+                .iter()
+                .map(|Embedded { path, .. }| Route::compile(&tree, path, ROOT, ROOT))
+                .collect(),
             condition: view.condition.as_ref().map(|filter| filter.map(&mut |q, _| Route::query(&tree, q, ROOT, ROOT))),
             levels,
             tree,
@@ -100,7 +104,7 @@ impl Plan {
             !looks_back(path)
                 && steps.zip(&names).any(|(step, name)| !matches!(step, Selector::Name(own) if own == name))
         };
-        let mut apart = view.embedded.iter().all(|(path, _)| turns_off(path));
+        let mut apart = view.embedded.iter().all(|Embedded { path, .. }| turns_off(path));
         if let Some(condition) = &view.condition {
             condition.map(&mut |query, _| apart &= turns_off(&query.path));
         }
@@ -121,7 +125,7 @@ fn looks_back(path: &Path) -> bool {
 
 fn plant<'a>(view: &View, columns: impl Iterator<Item = &'a Column>) -> Tree {
     let mut draft = Draft::new();
-    for (path, _) in &view.embedded {
+    for Embedded { path, .. } in &view.embedded {
         want_path(&mut draft, path, ROOT, ROOT);
     }
     if let Some(condition) = &view.condition {

@@ -72,7 +72,7 @@ impl Typed {
             Self::Float(number) => notation::write_float(number, out),
             Self::Double(number) => notation::write_float(number, out),
             Self::Date(days) => notation::write_date(days.into(), out)?,
-            Self::Time(micros) => notation::write_time(micros, 6, out),
+            Self::Time(micros) => notation::write_time(notation::within_day(micros)?, 6, out),
             Self::Timestamp { ticks, digits, utc } => {
                 notation::write_timestamp(ticks, digits.into(), b'T', out)?;
                 out.extend(utc.then_some(b'Z'));

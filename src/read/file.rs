@@ -77,7 +77,9 @@ impl Packer {
 
     fn is_full(&mut self) -> bool {
         let rows = self.crew.own.rows();
-        rows.rows() >= self.shared.request.limit.unwrap_or(usize::MAX).min(BATCH_ROWS) || rows.bytes() >= BATCH_BYTES
+        // Small batches let all threads see soon that a limit has been reached.
+        let most_rows = self.shared.request.limit.map_or(BATCH_ROWS, |limit| (limit / 16).clamp(1, BATCH_ROWS));
+        rows.rows() >= most_rows || rows.bytes() >= BATCH_BYTES
     }
 
     /// Sends the files that are done, and returns the rows that come after theirs.

@@ -84,6 +84,10 @@ fn rewritten(expr: &mut Expr) -> Result<Option<Expr>, SqlError> {
             call.name.0.remove(0);
             None
         }
+        Expr::BinaryOp { left, op: op @ (BinaryOperator::PGLikeMatch | BinaryOperator::PGNotLikeMatch), right } => {
+            let negated = *op == BinaryOperator::PGNotLikeMatch;
+            Some(Expr::Like { negated, any: false, expr: left.clone(), pattern: right.clone(), escape_char: None })
+        }
         Expr::AnyOp { left, compare_op: BinaryOperator::Eq, right, .. } => in_list(left, right, false)?,
         Expr::AllOp { left, compare_op: BinaryOperator::NotEq, right } => in_list(left, right, true)?,
         // DataFusion would cut a bare numeric to ten places.

@@ -2,6 +2,7 @@
 
 pub mod dialect;
 pub mod error;
+mod exactness;
 mod prune;
 mod scan;
 mod schema;
@@ -159,12 +160,12 @@ impl Session {
         // `SELECT … INTO` and `WITH … INSERT` are queries to the parser.
         let reads = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
         reads.verify_plan(&plan).map_err(|_| syntax::read_only())?;
-        Ok(plan)
+        Ok(exactness::make_exact(plan)?)
     }
 
     fn with_mend(&self, mut error: SqlError) -> SqlError {
         if error.code == error::NO_SUCH_TABLE {
-            let name = error.message.split('\'').nth(1).and_then(|name| name.rsplit('.').next()).unwrap_or_default();
+            let name = error.message.split('\'').nth(1).and_then(|name| name.splitn(3, '.').last()).unwrap_or_default();
             error.message =
                 format!("there is no view {name}; {}", did_you_mean(name, self.tables.iter().map(String::as_str)));
         }

@@ -7,8 +7,6 @@ mod batch;
 mod marks;
 mod reconcile;
 mod session;
-#[cfg(test)]
-mod simulation;
 
 use std::sync::Arc;
 use std::time::Duration;

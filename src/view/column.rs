@@ -1,6 +1,6 @@
 //! One column of a view: where its value comes from, and how it is converted.
 
-use chrono_tz::Tz;
+use jiff::tz::TimeZone;
 use regex::Regex;
 
 use super::path::{Path, parse_accessor};
@@ -26,7 +26,7 @@ pub struct Column {
     pub datatype: Datatype,
     pub source: Source,
     pub formats: Vec<TimeFormat>,
-    pub timezone: Option<Tz>,
+    pub timezone: Option<TimeZone>,
     pub extract: Option<Regex>,
     pub truncates: bool,
     /// `"onerror": "null"`
@@ -135,7 +135,9 @@ impl Column {
             column.formats = formats;
         }
         column.timezone = fields.optional("timezone", |zone| {
-            zone.parsed(|name| name.parse().map_err(|_| "there is no such IANA zone; write one like Europe/Vienna"))
+            zone.parsed(|name| {
+                TimeZone::get(name).map_err(|_| "there is no such IANA zone; write one like Europe/Vienna")
+            })
         })?;
         column.extract = fields.optional("extract", |regex| regex.parsed(parse_extract))?;
         column.truncates = fields.optional("truncate", Item::flag)?.unwrap_or(false);

@@ -74,7 +74,7 @@ const PLAIN_NAMES: [(&str, Datatype); 16] = [
     ("BIGINT", Datatype::BigInt),
     ("REAL", Datatype::Real),
     ("DOUBLE", Datatype::Double),
-    ("DOUBLEPRECISION", Datatype::Double),
+    ("DOUBLE PRECISION", Datatype::Double),
     ("FLOAT", Datatype::Double),
     ("BLOB", Datatype::Binary { length: None }),
     ("DATE", Datatype::Date),
@@ -113,7 +113,7 @@ impl FromStr for Datatype {
             ("CHAR" | "NCHAR" | "ALPHANUM" | "SHORTTEXT", []) => Err(format!("it needs a length, as in {name}(40)")),
             ("VARBINARY", _) => Ok(Self::Binary { length: length()? }),
             _ if TEXT_NAMES.contains(&name) => Ok(Self::Text { length: length()? }),
-            _ => match PLAIN_NAMES.iter().find(|(known, _)| *known == name) {
+            _ => match PLAIN_NAMES.iter().find(|(known, _)| known.replace(' ', "") == name) {
                 Some((_, datatype)) if sizes.is_empty() => Ok(*datatype),
                 Some(_) => Err(format!("{name} takes no size; leave out the parentheses")),
                 None => {

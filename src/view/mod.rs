@@ -33,7 +33,7 @@ pub struct View {
     pub levels: Vec<Path>,
     pub outer: bool,
     pub unwrap: bool,
-    pub embedded: Vec<(Path, Embedding)>,
+    pub embedded: Vec<Embedded>,
     /// The user's columns, then `_file` and `_row`.
     pub columns: Vec<Column>,
     pub queue: Option<String>,
@@ -41,6 +41,13 @@ pub struct View {
     pub skips_bad_files: bool,
     /// A hash of all that decides the rows. Layout, comments and descriptions do not count.
     pub meaning: String,
+}
+
+#[derive(Debug, Clone)]
+pub struct Embedded {
+    pub written: String,
+    pub path: Path,
+    pub embedding: Embedding,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -6,7 +6,7 @@ use jsonc_parser::ast::Value;
 use super::file_filter::WholeRegex;
 use super::path::{Path, parse_filter, parse_path};
 use super::syntax::{self, Item, Result};
-use super::{Column, Embedding, FileFilter, View};
+use super::{Column, Embedded, Embedding, FileFilter, View};
 use crate::text::{fingerprint, line_at, read_text};
 
 const MAX_LEVELS: usize = 32;
@@ -88,10 +88,11 @@ fn parse_file_filter(item: Item) -> Result<WholeRegex> {
     })
 }
 
-fn parse_embedded(item: Item) -> Result<Vec<(Path, Embedding)>> {
+fn parse_embedded(item: Item) -> Result<Vec<Embedded>> {
     let entry = |member: Item| match parse_path(member.key).map_err(|error| member.mistake(error))? {
         path if path.is_singular() => {
-            Ok((path, member.choice(&[("json", Embedding::Json), ("base64-json", Embedding::Base64Json)])?))
+            let embedding = member.choice(&[("json", Embedding::Json), ("base64-json", Embedding::Base64Json)])?;
+            Ok(Embedded { written: member.key.to_owned(), path, embedding })
         }
         _ => Err(member.mistake("an embedded path may have only names and indexes")),
     };

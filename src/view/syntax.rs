@@ -26,7 +26,8 @@ pub fn parse(text: &str) -> Result<Value<'_>> {
     };
     let parsed = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &options).map_err(|error| {
         let offset = error.range().start;
-        let found: String = text.get(offset..).unwrap_or("").chars().take_while(|&c| c != '\n').take(40).collect();
+        let found: String =
+            text.get(offset..).unwrap_or("").trim_start().chars().take_while(|&c| c != '\n').take(40).collect();
         let mend = match found.trim_end() {
             found if found.starts_with(['“', '”', '„', '‘', '’', '\'']) => "write plain double quotes",
             found if found.contains('\\') => r"in JSON a backslash is written twice, as in \\.json",

@@ -9,7 +9,7 @@ use std::sync::{Arc, LazyLock};
 
 use arrow::array::{ArrayRef, AsArray, Int32Array, RecordBatch, StringArray};
 use arrow::compute::{cast, concat_batches};
-use arrow::datatypes::{DataType, Int32Type};
+use arrow::datatypes::{DataType, Int32Type, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{MemTable, SchemaProvider, TableProvider};
 use datafusion::common::ScalarValue;
@@ -27,11 +27,12 @@ use super::settings::SERVER_VERSION;
 use crate::catalog::{Catalog, User};
 use crate::postgres_format::{column_type, type_name};
 use crate::sql::{DATABASE, Engine, Session, SqlError, syntax};
-use crate::view::Datatype;
+use crate::view::{Datatype, View};
 
 const PG_CATALOG: &str = "pg_catalog";
 /// As PostgreSQL numbers them, and as the fixed tables refer to them.
 const PG_CATALOG_OID: i32 = 11;
+const PG_CLASS_OID: i32 = 1259;
 const C_COLLATION_OID: i32 = 950;
 
 /// The library's rewriting trades exactness for an answer, such as NULL for a subquery that cannot be planned.
@@ -103,6 +104,7 @@ pub async fn session(engine: &Engine, user: &User) -> Result<Session, SqlError> 
     let library = database.schema(PG_CATALOG).expect("it was just set up");
     let tables = corrected_tables(context, &engine.catalog).await?;
     database.register_schema(PG_CATALOG, Arc::new(Corrected { library, tables }))?;
+    register_descriptions(context).await?;
     Ok(session)
 }
 
@@ -133,6 +135,50 @@ fn changed(batch: &RecordBatch, column: &str, change: impl Fn(usize, i32) -> i32
     );
     columns[index] = cast(&numbers, columns[index].data_type())?;
     Ok(RecordBatch::try_new(batch.schema(), columns)?)
+}
+
+/// The views' and their columns' `description`s, by the views' OIDs.
+fn descriptions(schema: SchemaRef, views: &HashMap<i32, &Arc<View>>) -> Result<RecordBatch> {
+    let mut rows: Vec<(i32, i32, &str)> = Vec::new();
+    for (oid, view) in views {
+        let texts = std::iter::once(&view.description).chain(view.columns.iter().map(|column| &column.description));
+        rows.extend(texts.zip(0..).filter_map(|(text, place)| Some((*oid, place, text.as_deref()?))));
+    }
+    let columns: [ArrayRef; 4] = [
+        Arc::new(Int32Array::from_iter_values(rows.iter().map(|row| row.0))),
+        Arc::new(Int32Array::from_value(PG_CLASS_OID, rows.len())),
+        Arc::new(Int32Array::from_iter_values(rows.iter().map(|row| row.1))),
+        Arc::new(StringArray::from_iter_values(rows.iter().map(|row| row.2))),
+    ];
+    let columns = columns.iter().zip(schema.fields()).map(|(column, field)| cast(column, field.data_type()));
+    Ok(RecordBatch::try_new(schema.clone(), columns.collect::<std::result::Result<_, _>>()?)?)
+}
+
+/// `obj_description(oid, 'pg_class')` and `col_description(oid, place)`.
+async fn register_descriptions(context: &SessionContext) -> Result<()> {
+    let rows = snapshot(context, "pg_description").await?;
+    let (oids, places) = (integers(&rows["objoid"])?, integers(&rows["objsubid"])?);
+    let texts = cast(&rows["description"], &DataType::Utf8)?;
+    let keys = oids.iter().zip(&places);
+    let known: Arc<HashMap<_, _>> =
+        Arc::new(keys.zip(texts.as_string::<i32>().iter().map(|text| text.map(str::to_owned))).collect());
+    for (name, second) in [("obj_description", DataType::Utf8), ("col_description", DataType::Int64)] {
+        let known = known.clone();
+        let describe = move |arguments: &[ColumnarValue]| {
+            let arrays = ColumnarValue::values_to_arrays(arguments)?;
+            let (oids, places) = (integers(&arrays[0])?, integers(&arrays[1])?);
+            let text = |(oid, place): (_, Option<i32>)| known.get(&(oid, place.or(Some(0))))?.as_deref();
+            Ok(ColumnarValue::Array(Arc::new(oids.iter().zip(&places).map(text).collect::<StringArray>())))
+        };
+        context.register_udf(create_udf(
+            name,
+            vec![DataType::Int64, second],
+            DataType::Utf8,
+            Volatility::Stable,
+            Arc::new(describe),
+        ));
+    }
+    Ok(())
 }
 
 async fn corrected_tables(
@@ -176,6 +222,7 @@ async fn corrected_tables(
         ("pg_namespace", changed(&namespaces, "oid", true_oid)?),
         ("pg_class", changed(&classes, "relnamespace", true_oid)?),
         ("pg_attribute", attributes),
+        ("pg_description", descriptions(snapshot(context, "pg_description").await?.schema(), &views)?),
     ];
     let table = |(name, batch): (_, RecordBatch)| {
         Ok((name, Arc::new(MemTable::try_new(batch.schema(), vec![vec![batch]])?) as _))

@@ -34,6 +34,14 @@ pub async fn types(session: &Session, query: &Statement, mut types: Vec<Type>) -
         }
         ControlFlow::<()>::Continue(())
     });
+    if let Statement::Query(query) = query {
+        let _ = query.limit_clause.as_ref().map(|limit| {
+            visit_expressions(limit, |expr| {
+                casts.extend(placeholder(expr).map(|index| (index, DataType::BigInt(None))));
+                ControlFlow::<()>::Continue(())
+            })
+        });
+    }
     for (index, written) in casts {
         if types[index] == Type::UNKNOWN && !matches!(written, DataType::Array(_)) {
             types[index] = match written {

@@ -1,4 +1,5 @@
-//! What `SET` and `SHOW` know. No setting changes an answer, so one that would have to is refused.
+//! What `SET` and `SHOW` know. Clients set many things as they connect, and none changes how a query runs: times are
+//! always UTC, and names are resolved in one way. A setting under which a client would misread an answer is refused.
 
 use std::collections::HashMap;
 

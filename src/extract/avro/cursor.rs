@@ -12,7 +12,9 @@ pub enum Damage {
     NotUtf8,
     #[error("the record nests deeper than {MAX_DEPTH}; flatten it")]
     Depth,
-    #[error("the record has too many values to hold at once; split it")]
+    #[error(
+        "the record claims more values than can be held at once; split it or, if the file is damaged, write it again"
+    )]
     TooManyValues,
     #[error("a decimal has more than 76 digits; write it as a string")]
     HugeDecimal,

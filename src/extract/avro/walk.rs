@@ -10,7 +10,7 @@ use crate::extract::MAX_DEPTH;
 use crate::extract::frames::{Frames, List, OpenList, SIDE, Slot, SlotId, Span};
 use crate::extract::tree::{Child, NodeId, Tree};
 use crate::extract::value::Typed;
-use crate::notation::{self, MICROS_PER_DAY};
+use crate::notation;
 
 /// Avro has no lines, so its slots say that they stand nowhere.
 const NOWHERE: u32 = SIDE;
@@ -264,9 +264,7 @@ fn counted(number: i64, count: Count) -> Option<Typed> {
     Some(match count {
         Count::Plain => Typed::Integer(number),
         Count::Days => Typed::Date(number.try_into().ok()?),
-        Count::Time(unit) => {
-            Typed::Time(number.checked_mul(unit).filter(|micros| (0..MICROS_PER_DAY).contains(micros))?)
-        }
+        Count::Time(unit) => Typed::Time(number.saturating_mul(unit)),
         Count::Timestamp { digits, utc } => Typed::Timestamp { ticks: number, digits, utc },
     })
 }

@@ -1,11 +1,13 @@
 //! Dates and times: read as written, then placed in UTC.
 
-use chrono::{DateTime, NaiveDate, Offset, TimeZone};
+use chrono::NaiveDate;
+use jiff::tz::AmbiguousOffset;
+use jiff::{SignedDuration, civil};
 
 use super::number::{Digits, Rest};
 use super::{Converted, Problem, pattern, spelled};
 use crate::extract::value::{Typed, Value};
-use crate::notation::{MICROS_PER_DAY, MICROS_PER_SECOND, OutOfCalendar};
+use crate::notation::{MICROS_PER_DAY, MICROS_PER_SECOND, OutOfCalendar, within_day};
 use crate::view::time_format::TimeFormat;
 use crate::view::{Column, Datatype};
 
@@ -40,15 +42,22 @@ pub fn time(value: Value, column: &Column, scratch: &mut Vec<u8>) -> Converted<O
 pub fn timestamp(value: Value, column: &Column, scratch: &mut Vec<u8>) -> Converted<Option<i64>> {
     let Some(moment) = moment(value, column, scratch)? else { return Ok(None) };
     let local = moment.days * MICROS_PER_DAY + moment.micros;
-    let offset = match (moment.offset, column.timezone) {
+    let offset = match (moment.offset, &column.timezone) {
         (Some(offset), _) => offset,
         (None, None) => 0,
         (None, Some(zone)) => {
-            let clock = DateTime::from_timestamp_micros(local).ok_or(OutOfCalendar)?.naive_utc();
-            let offset = zone.offset_from_local_datetime(&clock).earliest().ok_or_else(|| {
-                Problem::new(format!("the clocks of {zone} skipped this time; check the column's \"timezone\""))
-            })?;
-            offset.fix().local_minus_utc()
+            let clock = civil::date(1970, 1, 1).at(0, 0, 0, 0).checked_add(SignedDuration::from_micros(local));
+            match zone.to_ambiguous_timestamp(clock.map_err(|_| OutOfCalendar)?).offset() {
+                AmbiguousOffset::Unambiguous { offset } | AmbiguousOffset::Fold { before: offset, .. } => {
+                    offset.seconds()
+                }
+                AmbiguousOffset::Gap { .. } => {
+                    let zone = zone.iana_name().unwrap_or_default();
+                    return Err(Problem::new(format!(
+                        "the clocks of {zone} skipped this time; check the column's \"timezone\""
+                    )));
+                }
+            }
         }
     };
     let utc = local - i64::from(offset) * MICROS_PER_SECOND;
@@ -62,7 +71,7 @@ pub fn timestamp(value: Value, column: &Column, scratch: &mut Vec<u8>) -> Conver
 fn moment(value: Value, column: &Column, scratch: &mut Vec<u8>) -> Converted<Option<Moment>> {
     let is_time = column.datatype == Datatype::Time;
     let moment = match value {
-        Value::Typed(Typed::Time(micros)) if is_time => Moment { micros, ..Moment::default() },
+        Value::Typed(Typed::Time(micros)) if is_time => Moment { micros: within_day(micros)?, ..Moment::default() },
         Value::Typed(Typed::Date(days)) if !is_time => Moment { days: days.into(), ..Moment::default() },
         Value::Typed(Typed::Timestamp { ticks, digits, utc }) if !is_time => {
             let micros = match digits {
@@ -93,7 +102,7 @@ fn moment(value: Value, column: &Column, scratch: &mut Vec<u8>) -> Converted<Opt
 fn no_format_fits(column: &Column) -> Problem {
     let (iso, example) = match column.datatype {
         Datatype::Time => ("HH:MM[:SS]", r#""h:mm a""#),
-        Datatype::Date => ("YYYY-MM-DD", r#""dd.MM.yyyy", or ["iso", "yyyy[-M]"] for partial dates"#),
+        Datatype::Date => ("YYYY-MM-DD", r#""dd.MM.yyyy", "epoch-seconds", or ["iso", "yyyy[-M]"] for partial dates"#),
         _ => ("ISO 8601", r#""dd.MM.yyyy HH:mm" or "epoch-millis""#),
     };
     let datatype = column.datatype;

@@ -15,7 +15,7 @@ use super::convert::text::decode_base64;
 use super::fault::{Fault, Place};
 use super::frames::Slot;
 use super::tree::ROOT;
-use crate::view::Embedding;
+use crate::view::{Embedded, Embedding};
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
@@ -73,7 +73,7 @@ impl Extractor {
                 (Position::BetweenValues, 0xEF) if data[at..].starts_with(BYTE_ORDER_MARK) => (at + 3, position),
                 (Position::AfterBracket | Position::AfterElement, b']') => (at + 1, Position::BetweenValues),
                 (Position::AfterElement, b',') => (at + 1, Position::AfterComma),
-                (Position::AfterElement, _) => return Err(unfinished(data, breach(data, at, BreachKind::ArrayComma))),
+                (Position::AfterElement, _) => return Err(fault_of(data, breach(data, at, BreachKind::ArrayComma))),
                 _ => {
                     let in_array = position != Position::BetweenValues;
                     let end = match self.walk_document(data, at, in_array, ends_file) {
@@ -81,7 +81,7 @@ impl Extractor {
                         Err(Breach { kind: BreachKind::End, .. }) if !ends_file => {
                             return Ok(Reach { bytes: at, position, last_document });
                         }
-                        Err(breach) => return Err(unfinished(data, breach)),
+                        Err(breach) => return Err(fault_of(data, breach)),
                     };
                     self.finish_document(data).map_err(|mut fault| {
                         if fault.place == Place::File {
@@ -112,14 +112,14 @@ impl Extractor {
     /// Replaces the text or bytes at each embedded path with the JSON that they hold.
     pub(super) fn parse_embedded(&mut self, source: &[u8]) -> Result<(), Box<Fault>> {
         let Self { plan, frames, shapes, scratch, .. } = self;
-        for (index, ((route, node), (path, embedding))) in plan.embedded.iter().zip(&plan.view.embedded).enumerate() {
+        for ((route, node), Embedded { written, path, embedding }) in plan.embedded.iter().zip(&plan.view.embedded) {
             let document = frames.document(source);
             let mut found = None;
             route.select(&document, 0, 0, &mut |node| found = Some((node.frame, document.slot(node.frame))));
             let Some((frame, slot @ (Slot::Text { span, .. } | Slot::Bytes(span)))) = found else { continue };
             let place = slot.offset().map_or(Place::File, Place::Offset);
             let bad = |problem: &dyn std::fmt::Display| {
-                Fault::new(place, format!("in the text at path {} of \"embedded\", {problem}", index + 1))
+                Fault::new(place, format!("in the JSON embedded at {written}, {problem}"))
             };
 
             let (data, origin) = match embedding {
@@ -156,10 +156,16 @@ impl Extractor {
     }
 }
 
-/// A file that is cut short has its fault on the last line that holds anything.
-fn unfinished(data: &[u8], mut breach: Breach) -> Box<Fault> {
+fn fault_of(data: &[u8], mut breach: Breach) -> Box<Fault> {
     if breach.kind == BreachKind::End {
+        // A file that is cut short has its fault on the last line that holds anything.
         breach.at = data.trim_ascii_end().len() as u32;
     }
-    breach.into()
+    // What stands there shows at once a comment, a stray mark, or the NULs of UTF-16 that lacks its byte-order mark.
+    let rest = data[breach.at as usize..].split(|byte| *byte == b'\n').next().unwrap_or_default();
+    let value = Some(&rest[..rest.len().min(24)]).filter(|rest| !rest.is_empty() && breach.kind != BreachKind::End);
+    Box::new(Fault {
+        value: value.and_then(|rest| super::value::Value::Text(rest).excerpt()),
+        ..*Box::<Fault>::from(breach)
+    })
 }

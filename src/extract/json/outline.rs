@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use super::scan::{self, Breach, BreachKind, Next, Scan, breach, byte, space_end};
-use super::{checked_utf8, unfinished, walk};
+use super::{checked_utf8, fault_of, walk};
 use crate::extract::tree::{NodeId, ROOT};
 use crate::extract::{Extractor, Fault, MAX_HELD_BYTES, Place, Plan};
 
@@ -116,7 +116,7 @@ impl Outline {
             match self.advance(data, at, &mut lines, aside) {
                 Ok(next) => at = next,
                 Err(Breach { kind: BreachKind::End, .. }) if !ends_file => break,
-                Err(breach) => return Err(unfinished(data, breach)),
+                Err(breach) => return Err(fault_of(data, breach)),
             }
         }
         if self.text.len() > MAX_HELD_BYTES || at == 0 && data.len() + 4 > MAX_HELD_BYTES {

@@ -63,7 +63,7 @@ impl<'a> Parser<'a> {
     fn finish<T>(&self, parsed: T) -> Result<T> {
         match self.peek() {
             None => Ok(parsed),
-            Some('=') => self.fail("equality is written =="),
+            Some(_) if self.rest().trim_start().starts_with('=') => self.fail("equality is written =="),
             Some(other) => self.fail(format!(
                 "{other:?} cannot stand here; a name with such a character goes in brackets, as in $['birth-date']"
             )),
