@@ -105,7 +105,9 @@ pub async fn serve(config: Config) -> Result<()> {
     let (subscriptions, mut users, listen) =
         (config.subscriptions(&catalog, true)?, config.users(&catalog)?, config.listen()?);
     let cache = Some(config.cache()?).filter(|bytes| *bytes > 0).map(|bytes| Arc::new(Cache::new(bytes)));
-    let engine = Engine { catalog: catalog.clone(), cache, query_memory: config.query_memory()? };
+    // It lives as long as the process.
+    let runtime = Box::leak(Box::new(crate::sql::runtime()?)).handle().clone();
+    let engine = Engine { catalog: catalog.clone(), cache, query_memory: config.query_memory()?, runtime };
     let directory = config.state()?;
     let state = State::lock(&directory)?
         .with_context(|| format!("another lakeview holds {}; stop it, or set another `state`", directory.display()))?;

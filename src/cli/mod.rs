@@ -100,8 +100,7 @@ pub fn main() -> ! {
     let command = Command::parse();
     let is_agent = matches!(command, Command::Serve(_));
     start_logging(is_agent);
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(crate::sql::STACK_BYTES).build();
+    let runtime = crate::sql::runtime();
     let ended = runtime.as_ref().map_err(|error| anyhow::anyhow!("cannot start: {error}")).and_then(|runtime| {
         // A signal drops the command, which undoes what it has begun. That is the agent's normal end.
         runtime.block_on(runtime.spawn(async move {

@@ -77,7 +77,12 @@ impl Arguments {
                 (config.catalog(private)?, config.query_memory()?)
             }
         };
-        Ok(Engine { catalog: Arc::new(catalog), cache: None, query_memory: self.query_memory.unwrap_or(query_memory) })
+        Ok(Engine {
+            catalog: Arc::new(catalog),
+            cache: None,
+            query_memory: self.query_memory.unwrap_or(query_memory),
+            runtime: tokio::runtime::Handle::current(),
+        })
     }
 }
 
@@ -112,7 +117,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         Err(statements) => bail!("the SQL has {} statements; give exactly one", statements.len()),
     };
     let plan = session.plan(statement).await?;
-    let (schema, rows) = (plan.schema().inner().clone(), session.run(plan).await?);
+    let (schema, rows) = (plan.schema().inner().clone(), session.run(plan));
 
     let bar = ProgressBar::new(0);
     let mut out = Output { bar: file.is_terminal().then(|| bar.clone()), file };

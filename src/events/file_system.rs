@@ -1,8 +1,6 @@
 //! The events of a local lake: the file system's own notifications.
 
 use std::collections::{HashMap, HashSet};
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +10,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior};
 
 use crate::backoff::Backoff;
-use crate::lake::LocalLake;
+use crate::lake::{LocalLake, file_identity};
 use crate::subscription::{Change, Inbox};
 
 /// Notifications are gathered for this long, so that the halves of a rename meet.
@@ -28,7 +26,7 @@ pub async fn watch(lake: Arc<LocalLake>, subscriptions: Vec<Arc<Inbox>>) {
         |changes: Vec<Change>| subscriptions.iter().for_each(|inbox| _ = inbox.notify(changes.iter().cloned(), &None));
     let (mut backoff, mut has_warned) = (Backoff::default(), false);
     loop {
-        if let Some(root) = identity(lake.root()) {
+        if let Some(root) = file_identity(lake.root()) {
             match watch_root(&lake, root, tell).await {
                 Err(error) if !std::mem::replace(&mut has_warned, true) => tracing::error!(
                     "cannot watch {}: {error}; check fs.inotify.max_user_watches. Until then, only listings find changes",
@@ -42,11 +40,7 @@ pub async fn watch(lake: Arc<LocalLake>, subscriptions: Vec<Arc<Inbox>>) {
     }
 }
 
-fn identity(root: &Path) -> Option<(u64, u64)> {
-    root.metadata().ok().map(|root| (root.dev(), root.ino()))
-}
-
-/// Returns when the root is no longer the same directory.
+/// Returns when the root must be watched anew.
 async fn watch_root(lake: &LocalLake, root: (u64, u64), tell: impl Fn(Vec<Change>)) -> notify::Result<()> {
     let (sender, mut notifications) = mpsc::channel(16_384);
     let config = Config::default()
@@ -71,24 +65,25 @@ async fn watch_root(lake: &LocalLake, root: (u64, u64), tell: impl Fn(Vec<Change
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         tokio::select! {
-            Some(first) = notifications.recv() => {
-                tokio::time::sleep(GATHERING).await;
-                gathered.push(first?);
-                for _ in 0..notifications.len() {
-                    gathered.extend(notifications.try_recv().ok().transpose()?);
+                    Some(first) = notifications.recv() => {
+                        tokio::time::sleep(GATHERING).await;
+                        gathered.push(first?);
+                        for _ in 0..notifications.len() {
+                            gathered.extend(notifications.try_recv().ok().transpose()?);
+                        }
+                        let root_went = |event: &Event| !event.kind.is_access() && !matches!(event.kind, EventKind::Modify(ModifyKind::Metadata(_)))
+                            && event.paths.iter().any(|path| path == lake.root());
+                        // Directories that were made while the kernel's queue overflowed are not watched.
+        if gathered.iter().any(|event| event.need_rescan() || root_went(event)) {
+                            return Ok(());
+                        }
+                        tell(pending.sort_out(lake, gathered.drain(..)));
+                    }
+                    _ = ticks.tick() => match file_identity(lake.root()) {
+                        Some(now) if now == root => tell(pending.due()),
+                        _ => return Ok(()),
+                    }
                 }
-                let root_went = |event: &Event| !event.kind.is_access() && !matches!(event.kind, EventKind::Modify(ModifyKind::Metadata(_)))
-                    && event.paths.iter().any(|path| path == lake.root());
-                if gathered.iter().any(root_went) {
-                    return Ok(());
-                }
-                tell(pending.sort_out(lake, gathered.drain(..)));
-            }
-            _ = ticks.tick() => match identity(lake.root()) {
-                Some(now) if now == root => tell(pending.due()),
-                _ => return Ok(()),
-            }
-        }
     }
 }
 
@@ -105,9 +100,9 @@ impl Pending {
         let (now, mut changes) = (Instant::now(), Vec::new());
         // A name that was moved may be a file or a directory. Only what it became can tell.
         let (mut files, mut moved, mut renamed_files) = (HashSet::new(), HashSet::new(), HashSet::new());
+        let mut arrived = HashSet::new();
         let is_file = |path: &String| lake.root().join(path).symlink_metadata().is_ok_and(|found| found.is_file());
         for event in events {
-            changes.extend(event.need_rescan().then_some(Change::Everything));
             let below = event.paths.iter().filter_map(|path| path.strip_prefix(lake.root()).ok()?.to_str());
             let paths: Vec<String> =
                 below.filter(|path| !path.is_empty() && !lake.is_private(path)).map(str::to_owned).collect();
@@ -127,16 +122,17 @@ impl Pending {
                     paths.iter().for_each(|path| _ = self.open_files.remove(path));
                     files.extend(paths);
                 }
+                EventKind::Modify(ModifyKind::Name(RenameMode::To)) if paths.iter().all(is_file) => {
+                    arrived.extend(paths)
+                }
                 _ => moved.extend(paths),
             }
         }
         for path in moved.difference(&renamed_files) {
-            if !is_file(path) {
-                changes.push(Change::Directory(format!("{path}/")));
-                self.new_directories.push((now + QUIET, format!("{path}/")));
-            }
-            files.insert(path.clone());
+            changes.push(Change::Directory(format!("{path}/")));
+            self.new_directories.push((now + QUIET, format!("{path}/")));
         }
+        files.extend(moved.union(&arrived).filter(|path| !renamed_files.contains(*path)).cloned());
         changes.extend(files.into_iter().map(|path| Change::Files(vec![path])));
         changes
     }

@@ -23,7 +23,7 @@ use super::event_grid;
 use crate::backoff::Backoff;
 use crate::connection_string::ConnectionString;
 use crate::lake::Lake;
-use crate::subscription::{Change, Inbox, Receipt};
+use crate::subscription::{Change, Inbox, Receipt, Standing};
 use crate::tls::{self, Check};
 
 /// Well inside a lock, which lasts a minute by default. The marks stay, and a restart lists the lake anyway.
@@ -101,48 +101,52 @@ impl Queue {
         format!("{}:{}/{}", self.namespace.host, self.namespace.port, self.address.to_lowercase())
     }
 
-    /// Routes the queue's events to the subscriptions that they concern, and reconnects for ever.
+    /// Routes the queue's events to the subscriptions that they concern, for ever.
     ///
-    /// It stops when another writer takes over one of `own`, the subscriptions that named this queue, since each
-    /// message that it took from then on would be one that the successor never sees.
+    /// `own` are those that named this queue. While another writer has taken over one of them, or may have since all are
+    /// suspended, nothing is received: each message would be one that the successor never sees.
     pub async fn receive(self, own: Vec<Arc<Inbox>>, all: Vec<Arc<Inbox>>) {
-        let name = self.name();
-        let keep_receiving = async {
-            let (mut backoff, mut last_problem) = (Backoff::default(), String::new());
-            loop {
-                let connected = tokio::time::timeout(CONNECT_TIMEOUT, self.connect())
-                    .await
-                    .context("no answer")
-                    .and_then(|link| link);
-                match connected {
-                    Ok(mut link) => {
-                        tracing::info!("receiving events from {name}");
-                        last_problem.clear();
-                        own.iter().for_each(|inbox| _ = inbox.notify([Change::Everything], &None));
-                        let mut elsewhere = 0;
-                        let Err(error) = pump(&mut link.receiver, &all, &mut elsewhere).await;
-                        // Service Bus drops idle links as a matter of course.
-                        tracing::info!(
-                            "the link to {name} ended ({error}), after {elsewhere} messages about other paths"
-                        );
-                    }
-                    Err(error) => {
-                        let problem = format!("{error:#}");
-                        if std::mem::replace(&mut last_problem, problem) != last_problem {
-                            tracing::error!(
-                                "cannot receive from {name}: {last_problem}; until then, only listings find changes"
-                            );
-                        }
-                    }
+        let until = |should_receive: bool| {
+            let own = &own;
+            async move {
+                let any_is = |standing| own.iter().any(|inbox| inbox.standing() == standing);
+                while (any_is(Standing::Following) && !any_is(Standing::Replaced)) != should_receive {
+                    tokio::time::sleep(Duration::from_millis(100)).await;
                 }
-                tokio::time::sleep(backoff.next_pause()).await;
             }
         };
-        let replaced = futures::future::select_all(own.iter().map(|inbox| Box::pin(inbox.replaced.cancelled())));
-        tokio::select! {
-            biased;
-            _ = replaced => tracing::error!("no longer receiving from {name}, since another lakeview has taken over"),
-            () = keep_receiving => {}
+        loop {
+            tokio::select! {
+                () = until(false) => tracing::warn!("no longer receiving from {}, while its subscriptions stand still", self.name()),
+                () = self.keep_receiving(&own, &all) => {}
+            }
+            until(true).await;
+        }
+    }
+
+    async fn keep_receiving(&self, own: &[Arc<Inbox>], all: &[Arc<Inbox>]) {
+        let (name, mut backoff, mut last_problem) = (self.name(), Backoff::default(), String::new());
+        loop {
+            match tokio::time::timeout(CONNECT_TIMEOUT, self.connect()).await.context("no answer").and_then(|link| link)
+            {
+                Ok(mut link) => {
+                    own.iter().for_each(|inbox| _ = inbox.notify([Change::Everything], &None));
+                    tracing::info!("receiving events from {name}");
+                    last_problem.clear();
+                    let mut elsewhere = 0;
+                    let Err(error) = pump(&mut link.receiver, all, &mut elsewhere).await;
+                    // Service Bus drops idle links as a matter of course.
+                    tracing::info!("the link to {name} ended ({error}), after {elsewhere} messages about other paths");
+                }
+                Err(error) => {
+                    if std::mem::replace(&mut last_problem, format!("{error:#}")) != last_problem {
+                        tracing::error!(
+                            "cannot receive from {name}: {last_problem}; until then, only listings find changes"
+                        );
+                    }
+                }
+            }
+            tokio::time::sleep(backoff.next_pause()).await;
         }
     }
 

@@ -6,11 +6,12 @@ use arrow::array::{
     ArrayRef, BinaryArray, BooleanArray, BooleanBufferBuilder, Date32Array, Decimal128Array, Float32Array,
     Float64Array, Int16Array, Int32Array, Int64Array, StringArray, Time64MicrosecondArray, TimestampMicrosecondArray,
 };
-use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer};
 
 use super::convert::{self, Converted, number, text, time};
 use super::fault::{Fault, Place};
-use super::value::Value;
+use super::frames::{Document, SIDE, Slot, SlotId};
+use super::value::{Typed, Value};
 use crate::view::{Column, Datatype, View};
 
 /// Arrow's offsets end at 2 GiB. Batches are closed long before this, so only one document can reach it.
@@ -75,11 +76,19 @@ pub struct Refusal {
 pub struct Builder {
     column: Column,
     values: Values,
+    short_way: ShortWay,
     /// The text or binary values, back to back.
     bytes: Vec<u8>,
     /// The rows that are NULL.
     nulls: Vec<u32>,
     scratch: Vec<u8>,
+}
+
+#[derive(Clone, Copy)]
+enum ShortWay {
+    None,
+    Text { length: u32 },
+    Number,
 }
 
 enum Values {
@@ -135,14 +144,58 @@ impl Builder {
             Datatype::Double => Values::F64(Vec::new()),
             Datatype::Text { .. } | Datatype::Json | Datatype::Binary { .. } => Values::Starts(Vec::new()),
         };
-        Self { column, values, bytes: Vec::new(), nulls: Vec::new(), scratch: Vec::new() }
+        let short_way = match column.datatype {
+            _ if column.extract.is_some() => ShortWay::None,
+            Datatype::Text { length } => ShortWay::Text { length: length.unwrap_or(u32::MAX) },
+            Datatype::Integer | Datatype::BigInt | Datatype::Double => ShortWay::Number,
+            _ => ShortWay::None,
+        };
+        Self { column, values, short_way, bytes: Vec::new(), nulls: Vec::new(), scratch: Vec::new() }
     }
 
     pub fn datatype(&self) -> Datatype {
         self.column.datatype
     }
 
+    /// As `push`, with a short way for the usual values, which need no converting or only parsing.
     #[inline(always)]
+    pub fn push_slot(&mut self, document: &Document, id: SlotId) -> Result<(), Box<Refusal>> {
+        match (self.short_way, document.slot(id), &mut self.values) {
+            // Text that stands in the file as it is has been checked to be UTF-8, and has no more characters than bytes.
+            (ShortWay::Text { length }, Slot::Text { span, .. }, Values::Starts(starts))
+                if span.start < SIDE && span.end - span.start <= length && self.bytes.len() < MAX_COLUMN_BYTES =>
+            {
+                starts.push(self.bytes.len() as i32);
+                document.copy(span, &mut self.bytes);
+            }
+            (ShortWay::Number, Slot::Typed(Typed::Integer(number)), Values::I64(vec)) => vec.push(number),
+            (ShortWay::Number, Slot::Typed(Typed::Integer(number)), Values::I32(vec))
+                if i32::try_from(number).is_ok() =>
+            {
+                vec.push(number as i32);
+            }
+            (ShortWay::Number, Slot::Typed(Typed::Double(number)), Values::F64(vec)) => vec.push(number),
+            (ShortWay::Number, Slot::Number(span), Values::I64(vec))
+                if let Some(number) = number::short_integer(document.bytes(span), 18) =>
+            {
+                vec.push(number);
+            }
+            (ShortWay::Number, Slot::Number(span), Values::I32(vec))
+                if let Some(number) = number::short_integer(document.bytes(span), 9) =>
+            {
+                vec.push(number as i32);
+            }
+            (ShortWay::Number, Slot::Number(span), Values::F64(vec))
+                if let Some(number) = number::finite(document.bytes(span)) =>
+            {
+                vec.push(number);
+            }
+            _ => return self.push(document.found(id)),
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
     pub fn push(&mut self, value: Value) -> Result<(), Box<Refusal>> {
         let stored = match value {
             Value::Null => Ok(false),
@@ -292,11 +345,20 @@ impl Builder {
                 let (offsets, bytes) = (OffsetBuffer::new(take(starts).into()), take(&mut self.bytes).into());
                 match datatype {
                     Datatype::Binary { .. } => Arc::new(BinaryArray::new(offsets, bytes, nulls)),
-                    _ => Arc::new(StringArray::new(offsets, bytes, nulls)),
+                    _ => Arc::new(text_array(offsets, bytes, nulls)),
                 }
             }
         }
     }
+}
+
+/// Arrow would check the text a second time, a byte at a time, which costs a twentieth of a whole scan.
+#[allow(unsafe_code)]
+fn text_array(offsets: OffsetBuffer<i32>, bytes: Buffer, nulls: Option<NullBuffer>) -> StringArray {
+    debug_assert!(StringArray::try_new(offsets.clone(), bytes.clone(), nulls.clone()).is_ok());
+    // SAFETY: each value was checked to be UTF-8, by its walker or by `convert::text`, and added whole at its offset.
+    // `nulls` was made with the same length.
+    unsafe { StringArray::new_unchecked(offsets, bytes, nulls) }
 }
 
 #[cold]

@@ -187,6 +187,20 @@ impl<'a> Document<'a> {
         &buffer[(span.start & !SIDE) as usize..(span.end & !SIDE) as usize]
     }
 
+    /// Appends bytes of the source. Short ones go in one move of fixed size, which needs no call and no loop.
+    #[inline(always)]
+    pub fn copy(&self, span: Span, out: &mut Vec<u8>) {
+        let (rest, len) = (&self.source[span.start as usize..], (span.end - span.start) as usize);
+        match rest.first_chunk::<48>() {
+            Some(chunk) if len <= chunk.len() => {
+                let end = out.len() + len;
+                out.extend_from_slice(chunk);
+                out.truncate(end);
+            }
+            _ => out.extend_from_slice(&rest[..len]),
+        }
+    }
+
     /// Each child's name, which is empty in an array, and its frame.
     #[inline]
     pub fn children(&self, list: List) -> impl Iterator<Item = (Span, SlotId)> + use<'a> {

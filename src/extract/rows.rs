@@ -79,10 +79,10 @@ impl Rows {
     fn row(&mut self, plan: &Plan, document: &Document) -> Result<(), Box<Fault>> {
         for (index, pick) in plan.picks.iter().enumerate() {
             let pushed = match *pick {
-                Pick::Slot { level, offset } => {
-                    let value = self.nodes[level].map_or(Value::Null, |node| document.found(node.frame + offset));
-                    self.builders.columns[index].push(value)
-                }
+                Pick::Slot { level, offset } => match self.nodes[level] {
+                    Some(node) => self.builders.columns[index].push_slot(document, node.frame + offset),
+                    None => self.builders.columns[index].push(Value::Null),
+                },
                 Pick::Routes(ref routes, ref several) => self.push_routed(index, routes, several, document),
                 Pick::Position(level) => {
                     let position = self.position(plan, document, level);
@@ -97,6 +97,7 @@ impl Rows {
         Ok(())
     }
 
+    #[inline(never)]
     fn push_routed(
         &mut self,
         index: usize,

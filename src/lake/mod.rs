@@ -129,6 +129,12 @@ pub fn has_dot_part(path: &str) -> bool {
     path.split('/').any(|part| part == "." || part == "..")
 }
 
+/// What tells a local file or directory from another that has taken its name.
+pub fn file_identity(path: &Path) -> Option<(u64, u64)> {
+    use std::os::unix::fs::MetadataExt;
+    path.metadata().ok().map(|found| (found.dev(), found.ino()))
+}
+
 /// The absolute path with links resolved, as far as it exists.
 pub fn resolve(path: &Path) -> io::Result<PathBuf> {
     let path = std::path::absolute(path)?;

@@ -8,13 +8,11 @@ use tokio::task::JoinSet;
 
 use super::cache::Hit;
 use super::{ReadError, Shared};
-use crate::lake::azure::RANGE_BYTES;
+use crate::lake::azure::first_range;
 use crate::lake::{AzureLake, Entry, Lake, LakeError, Listing, OpenFile};
 
 /// The most that one scan fetches ahead of its threads.
 const AHEAD_BYTES: usize = 64 << 20;
-/// What a file counts as while its size is unknown.
-const USUAL_BYTES: u64 = 512 << 10;
 
 pub enum Work {
     /// A file that the reading thread opens itself.
@@ -73,7 +71,7 @@ impl Fetcher {
     }
 
     async fn start(&mut self, entry: Entry) -> Result<(), ReadError> {
-        let size = entry.version.as_ref().map_or(USUAL_BYTES, |version| version.size.min(RANGE_BYTES));
+        let size = first_range(&entry);
         let room = Room {
             _files: self.files.clone().acquire_owned().await.expect("the semaphore is never closed"),
             _bytes: self.bytes.clone().acquire_many_owned(size as u32).await.expect("the semaphore is never closed"),

@@ -29,7 +29,7 @@ pub const OUT_OF_MEMORY: &str = "53200";
 pub const TOO_COMPLEX: &str = "54001";
 pub const IO: &str = "58030";
 const BAD_STATEMENT: &str = "42000";
-const INTERNAL: &str = "XX000";
+pub const INTERNAL: &str = "XX000";
 
 impl SqlError {
     pub fn new(code: &'static str, message: impl ToString) -> Self {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Datum};
 use arrow::compute::kernels::numeric;
-use arrow::datatypes::{DataType, Float64Type};
+use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type};
 use arrow::error::ArrowError;
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -109,13 +109,22 @@ fn agree<'a>(operands: impl IntoIterator<Item = &'a mut Expr>, compares: bool, t
 /// Sums in a type that no count of rows can overflow.
 fn widen(arguments: &mut [Expr], type_of: impl Fn(&Expr) -> DataType) {
     for argument in arguments {
-        let wider = match type_of(argument) {
-            DataType::Int64 => DataType::Decimal128(19, 0),
-            DataType::Decimal128(precision @ 29.., scale) => DataType::Decimal256(precision, scale),
+        *argument = match type_of(argument) {
+            DataType::Int64 => as_decimal(argument.clone()),
+            DataType::Decimal128(precision @ 29.., scale) => {
+                cast(argument.clone(), DataType::Decimal256(precision, scale))
+            }
             _ => continue,
         };
-        *argument = cast(argument.clone(), wider);
     }
+}
+
+/// Several times faster than a cast, which would check each value's precision.
+fn as_decimal(integer: Expr) -> Expr {
+    const DECIMAL: DataType = DataType::Decimal128(19, 0);
+    unary("as_decimal", DataType::Int64, DECIMAL, integer, |integers| {
+        Arc::new(integers.as_primitive::<Int64Type>().unary::<_, Decimal128Type>(i128::from).with_data_type(DECIMAL))
+    })
 }
 
 type Kernel = fn(&dyn Datum, &dyn Datum) -> std::result::Result<ArrayRef, ArrowError>;
@@ -128,18 +137,14 @@ fn checked(name: &str, kernel: Kernel, kind: &DataType, operands: [Expr; 2]) -> 
 }
 
 fn round_half_even(number: Expr) -> Expr {
-    let compute = |numbers: &[ColumnarValue]| {
-        let numbers = ColumnarValue::values_to_arrays(numbers)?;
-        Ok(ColumnarValue::Array(Arc::new(
-            numbers[0].as_primitive::<Float64Type>().unary::<_, Float64Type>(f64::round_ties_even),
-        )))
+    unary("round_half_even", DataType::Float64, DataType::Float64, number, |numbers| {
+        Arc::new(numbers.as_primitive::<Float64Type>().unary::<_, Float64Type>(f64::round_ties_even))
+    })
+}
+
+fn unary(name: &str, from: DataType, to: DataType, operand: Expr, compute: fn(&ArrayRef) -> ArrayRef) -> Expr {
+    let compute = move |operands: &[ColumnarValue]| {
+        Ok(ColumnarValue::Array(compute(&ColumnarValue::values_to_arrays(operands)?[0])))
     };
-    let function = create_udf(
-        "round_half_even",
-        vec![DataType::Float64],
-        DataType::Float64,
-        Volatility::Immutable,
-        Arc::new(compute),
-    );
-    function.call(vec![cast(number, DataType::Float64)])
+    create_udf(name, vec![from.clone()], to, Volatility::Immutable, Arc::new(compute)).call(vec![cast(operand, from)])
 }

@@ -23,8 +23,11 @@ use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
 use datafusion::sql::sqlparser::ast::{self, Statement};
 use futures::stream::BoxStream;
-use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
 
 pub use error::SqlError;
 use schema::SourceSchema;
@@ -37,7 +40,7 @@ use crate::text::did_you_mean;
 pub const DATABASE: &str = "lakeview";
 
 /// For threads that plan SQL, which recurses. Only what is used of it takes memory.
-pub const STACK_BYTES: usize = 256 << 20;
+const STACK_BYTES: usize = 256 << 20;
 
 const MAX_WARNINGS: usize = 100;
 
@@ -48,6 +51,8 @@ pub struct Engine {
     pub cache: Option<Arc<Cache>>,
     /// What one query's sorts, joins and aggregates may hold before they spill to disk.
     pub query_memory: usize,
+    /// Where queries compute. With a runtime of their own, a heavy one holds up no socket and no subscription.
+    pub runtime: Handle,
 }
 
 /// What a session's scans have done so far.
@@ -80,6 +85,7 @@ pub struct Session {
     pub context: SessionContext,
     pub progress: Arc<Progress>,
     query_memory: usize,
+    runtime: Handle,
     /// The tables, as a query would name them.
     tables: Vec<String>,
 }
@@ -116,7 +122,13 @@ impl Engine {
         let granted = self.catalog.views().filter(|(source, name, _)| user.may_read(&source.name, name));
         let tables = granted
             .map(|(source, name, _)| only_source.map_or_else(|| format!("{}.{name}", source.name), |_| name.clone()));
-        Ok(Session { context, progress, query_memory: self.query_memory, tables: tables.collect() })
+        Ok(Session {
+            context,
+            progress,
+            query_memory: self.query_memory,
+            runtime: self.runtime.clone(),
+            tables: tables.collect(),
+        })
     }
 }
 
@@ -129,6 +141,7 @@ impl Session {
             context: SessionContext::new_with_state(state),
             progress,
             query_memory: self.query_memory,
+            runtime: self.runtime.clone(),
             tables: self.tables.clone(),
         }
     }
@@ -172,24 +185,46 @@ impl Session {
         error
     }
 
-    /// The lake is listed when the first rows are asked for. Dropping the stream stops the query.
-    pub async fn run(&self, plan: LogicalPlan) -> Result<Rows, SqlError> {
-        let (mut state, memory) = (self.context.state(), self.query_memory);
-        let rows = start(&state, &plan, memory).await?;
-        let first_or_again = rows.into_future().then(move |(first, rest)| async move {
-            if !matches!(&first, Some(Err(error)) if error.code == error::OUT_OF_MEMORY) {
-                return Ok(futures::stream::iter(first).chain(rest).boxed());
-            }
-            // Hash joins are faster, but only sort-merge joins spill.
-            drop(rest);
-            let optimizer = &mut state.config_mut().options_mut().optimizer;
-            (optimizer.prefer_hash_join, optimizer.repartition_joins) = (false, true);
-            let execution = &mut state.config_mut().options_mut().execution;
-            execution.target_partitions = 2;
-            start(&state, &plan, memory).await
+    /// Dropping the stream stops the query.
+    pub fn run(&self, plan: LogicalPlan) -> Rows {
+        let (batches, mut receiver) = mpsc::channel(1);
+        let running =
+            AbortOnDropHandle::new(self.runtime.spawn(run(self.context.state(), plan, self.query_memory, batches)));
+        let ending = futures::stream::once(running).filter_map(|ended| async {
+            ended.unwrap_or_else(|error| Err(SqlError::new(error::INTERNAL, error))).err().map(Err)
         });
-        Ok(first_or_again.try_flatten_stream().boxed())
+        futures::stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok).chain(ending).boxed()
     }
+}
+
+async fn run(
+    mut state: SessionState,
+    plan: LogicalPlan,
+    memory: usize,
+    batches: mpsc::Sender<RecordBatch>,
+) -> Result<(), SqlError> {
+    let mut rows = start(&state, &plan, memory).await?;
+    let mut next = rows.try_next().await;
+    if next.as_ref().is_err_and(|error| error.code == error::OUT_OF_MEMORY) {
+        // Hash joins are faster, but only sort-merge joins spill.
+        drop(rows);
+        let options = state.config_mut().options_mut();
+        (options.optimizer.prefer_hash_join, options.optimizer.repartition_joins) = (false, true);
+        options.execution.target_partitions = 2;
+        rows = start(&state, &plan, memory).await?;
+        next = rows.try_next().await;
+    }
+    while let Some(batch) = next?
+        && batches.send(batch).await.is_ok()
+    {
+        next = rows.try_next().await;
+    }
+    Ok(())
+}
+
+/// A runtime whose threads can plan SQL.
+pub fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()
 }
 
 async fn start(state: &SessionState, plan: &LogicalPlan, memory: usize) -> Result<Rows, SqlError> {

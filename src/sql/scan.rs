@@ -33,6 +33,8 @@ pub struct ViewTable {
     pub lake: Lake,
     pub view: Arc<View>,
     pub cache: Option<Arc<Cache>>,
+    /// The runtime for requests to the lake, which must not wait behind a query's computing.
+    pub network: tokio::runtime::Handle,
 }
 
 impl fmt::Debug for ViewTable {
@@ -130,7 +132,7 @@ impl ExecutionPlan for LakeScan {
     }
 
     fn execute(&self, _: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let ViewTable { lake, view, cache } = self.table.clone();
+        let ViewTable { lake, view, cache, network } = self.table.clone();
         let progress = context.session_config().get_extension::<Progress>().unwrap_or_default();
         let (pruner, prefixes, listed) = (self.pruner.clone(), self.prefixes.clone(), progress.clone());
         let versions = cache.is_some() || pruner.as_ref().is_some_and(|pruner| pruner.needs_versions());
@@ -140,6 +142,7 @@ impl ExecutionPlan for LakeScan {
 
         // Nothing starts until the first rows are asked for: the second side of a join may have long to wait.
         let start = async move {
+            let _entered = network.enter();
             listed.scans.fetch_add(1, Relaxed);
             let files = read::list(&request.lake, &view, &prefixes, versions).map_ok(move |mut page| {
                 listed.files_taken.fetch_add(page.len() as u64, Relaxed);

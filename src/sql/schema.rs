@@ -20,7 +20,14 @@ pub struct SourceSchema {
 impl SourceSchema {
     pub fn new(source: &Source, user: &User, cache: Option<&Arc<Cache>>) -> Self {
         let granted = source.views.iter().filter(|(name, _)| user.may_read(&source.name, name));
-        let table = |view| Arc::new(ViewTable { lake: source.lake.clone(), view, cache: cache.cloned() });
+        let table = |view| {
+            Arc::new(ViewTable {
+                lake: source.lake.clone(),
+                view,
+                cache: cache.cloned(),
+                network: tokio::runtime::Handle::current(),
+            })
+        };
         Self { tables: granted.map(|(name, view)| (name.clone(), view.clone().map(table))).collect() }
     }
 

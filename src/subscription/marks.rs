@@ -50,7 +50,9 @@ pub type Batch = Vec<Mark>;
 #[derive(Default)]
 pub struct Marks {
     from_events: VecDeque<Mark>,
+    from_directories: VecDeque<Mark>,
     from_listings: VecDeque<Mark>,
+    retries: VecDeque<Mark>,
     /// Batches that go before all else and stay as they are, the next one last.
     put_back: Vec<Batch>,
     /// Files that could not be read.
@@ -63,7 +65,7 @@ pub struct Marks {
 impl Marks {
     pub fn note(&mut self, change: Change, receipt: Receipt) {
         match change {
-            Change::Files(paths) if self.from_events.len() + self.deferred.len() < MOST_EVENTS => {
+            Change::Files(paths) if self.from_events.len() + self.unread() < MOST_EVENTS => {
                 self.from_events.push_back(Mark { paths, size: 0, _receipt: receipt });
             }
             Change::Directory(directory) if self.directory_receipts.len() < MOST_DIRECTORIES => {
@@ -74,12 +76,17 @@ impl Marks {
         }
     }
 
-    /// The files in which a listing differs from the ledger. The receipts are those of the events that asked for it.
-    pub fn listed(&mut self, mut differences: Vec<Mark>, receipts: Vec<Receipt>) {
+    /// The files in which a full listing differs from the ledger.
+    pub fn listed(&mut self, differences: Vec<Mark>) {
+        self.from_listings.extend(differences);
+    }
+
+    /// The same for directories. The receipts are those of the events that asked for them.
+    pub fn listed_directories(&mut self, mut differences: Vec<Mark>, receipts: Vec<Receipt>) {
         if let Some(last) = differences.last_mut() {
             last._receipt = Some(Arc::new(receipts));
         }
-        self.from_listings.extend(differences);
+        self.from_directories.extend(differences);
     }
 
     /// Whether what listings have marked is all done, but for the deferred files.
@@ -88,19 +95,21 @@ impl Marks {
     }
 
     pub fn has_events(&self) -> bool {
-        !self.from_events.is_empty() || self.wants_directories()
+        !self.from_events.is_empty() || !self.directories.is_empty() || !self.from_directories.is_empty()
     }
 
-    /// A full listing waits for the one before it to be worked off, or it would mark the same files again.
+    /// A listing waits for the one before it to be worked off, or it would mark the same files again.
     pub fn wants_full_listing(&self) -> bool {
         self.wants_full_listing && self.has_caught_up()
     }
 
     pub fn wants_directories(&self) -> bool {
-        !self.directories.is_empty()
+        !self.directories.is_empty() && self.from_directories.is_empty()
     }
 
+    /// It will mark again whichever unread files still differ, and so lets go of those that need no reading after all.
     pub fn start_full_listing(&mut self) {
+        (self.deferred, self.retries) = Default::default();
         self.wants_full_listing = false;
     }
 
@@ -124,15 +133,17 @@ impl Marks {
         let mut batch: Batch = self.from_events.drain(..self.from_events.len().min(BATCH_EVENTS)).collect();
         let share = if batch.is_empty() { 1 } else { BESIDE_EVENTS };
         let (mut files, mut bytes) = (0, 0);
-        while files < BATCH_FILES / share
-            && let Some(next) = self.from_listings.front()
-            && (files == 0 || bytes + next.size <= BATCH_BYTES / share as u64)
-        {
-            (files, bytes) = (files + 1, bytes + next.size);
-            batch.extend(self.from_listings.pop_front());
-        }
-        if self.from_listings.is_empty() {
-            self.from_listings.shrink_to_fit();
+        for backlog in [&mut self.from_directories, &mut self.from_listings, &mut self.retries] {
+            while files < BATCH_FILES / share
+                && let Some(next) = backlog.front()
+                && (files == 0 || bytes + next.size <= BATCH_BYTES / share as u64)
+            {
+                (files, bytes) = (files + 1, bytes + next.size);
+                batch.extend(backlog.pop_front());
+            }
+            if backlog.is_empty() {
+                backlog.shrink_to_fit();
+            }
         }
         Some(batch).filter(|batch| !batch.is_empty())
     }
@@ -160,13 +171,13 @@ impl Marks {
         self.deferred.extend(batch.into_iter().filter(|mark| mark.paths.iter().any(|path| unread.contains(path))));
     }
 
-    pub fn deferred(&self) -> usize {
-        self.deferred.len()
+    pub fn unread(&self) -> usize {
+        self.deferred.len() + self.retries.len()
     }
 
-    /// Each listing marks a file that stays unreadable once more, so repeats are dropped here.
+    /// Each event marks a file that stays unreadable once more, so repeats are dropped here.
     pub fn retry(&mut self) {
         let mut seen = HashSet::new();
-        self.from_listings.extend(self.deferred.drain(..).filter(|mark| seen.insert(mark.paths.clone())));
+        self.retries.extend(self.deferred.drain(..).filter(|mark| seen.insert(mark.paths.clone())));
     }
 }

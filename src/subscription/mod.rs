@@ -13,7 +13,6 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, oneshot};
-use tokio_util::sync::CancellationToken;
 
 use marks::Marks;
 pub use marks::{Change, Receipt};
@@ -49,12 +48,20 @@ pub struct Order {
 /// What was done, or why it could not be.
 pub type Answer = Result<String, String>;
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Standing {
+    /// Or trying to.
+    Following,
+    Suspended,
+    /// Another writer has taken the table.
+    Replaced,
+}
+
 /// How the rest of the agent reaches a running subscription.
 pub struct Inbox {
     pub name: String,
     pub lake: Lake,
-    /// Cancelled once another writer has taken the table.
-    pub replaced: CancellationToken,
+    standing: Mutex<Standing>,
     view: Loaded,
     marks: Mutex<Marks>,
     orders: Mutex<Vec<(Order, oneshot::Sender<Answer>)>>,
@@ -62,6 +69,10 @@ pub struct Inbox {
 }
 
 impl Inbox {
+    pub fn standing(&self) -> Standing {
+        *self.standing.lock()
+    }
+
     /// The changes go into one batch if they fit. Returns whether any concerned this subscription.
     pub fn notify(&self, changes: impl IntoIterator<Item = Change>, receipt: &Receipt) -> bool {
         let Ok(view) = &self.view else { return false };
@@ -104,7 +115,7 @@ impl Subscription {
         let inbox = Arc::new(Inbox {
             name: self.name.clone(),
             lake: self.lake.clone(),
-            replaced: CancellationToken::new(),
+            standing: Mutex::new(Standing::Following),
             view: self.view.clone(),
             marks: Mutex::default(),
             orders: Mutex::default(),
@@ -118,7 +129,6 @@ impl Subscription {
             allows_mass_delete: false,
             resets: false,
             counts: Counts::default(),
-            removed: 0,
             trouble: Some(String::new()),
         };
         (inbox, runner.run())
@@ -176,8 +186,6 @@ struct Runner {
     allows_mass_delete: bool,
     resets: bool,
     counts: Counts,
-    /// Files, since the start.
-    removed: u64,
     /// What was last logged as wrong, until the table has caught up again.
     trouble: Option<String>,
 }
@@ -188,16 +196,14 @@ impl Runner {
         loop {
             self.take_orders();
             let ended = async { Session::open(&mut self).await?.follow().await }.await;
-            let (problem, pause) = match ended {
+            let (problem, standing) = match ended {
                 Ok(()) => continue,
-                Err(Halt::Down(problem)) => (problem, Some(backoff.next_pause())),
-                Err(Halt::Refused(fault)) => (fault.problem, Some(backoff.next_pause())),
-                Err(Halt::Suspended(problem)) => (format!("suspended: {problem}"), None),
-                Err(Halt::Replaced(problem)) => {
-                    self.inbox.replaced.cancel();
-                    (problem, None)
-                }
+                Err(Halt::Down(problem)) => (problem, Standing::Following),
+                Err(Halt::Refused(fault)) => (fault.problem, Standing::Following),
+                Err(Halt::Suspended(problem)) => (format!("suspended: {problem}"), Standing::Suspended),
+                Err(Halt::Replaced(problem)) => (problem, Standing::Replaced),
             };
+            *self.inbox.standing.lock() = standing;
             if self.trouble.as_ref() != Some(&problem) && (self.waiting.is_empty() || self.subscription.hears_events) {
                 tracing::error!("{}: {problem}", self.subscription.name);
             }
@@ -208,7 +214,8 @@ impl Runner {
                     self.inbox.woken.notified().await;
                 }
             };
-            let _ = tokio::time::timeout(pause.unwrap_or(Duration::MAX), ordered).await;
+            let pause = if standing == Standing::Following { backoff.next_pause() } else { Duration::MAX };
+            let _ = tokio::time::timeout(pause, ordered).await;
         }
     }
 
@@ -260,7 +267,7 @@ impl Runner {
         for (path, _, change) in files {
             match change {
                 FileChange::Replace { .. } => self.counts.loaded += 1,
-                FileChange::Remove => (self.counts.removed, self.removed) = (self.counts.removed + 1, self.removed + 1),
+                FileChange::Remove => self.counts.removed += 1,
                 FileChange::Reject { fault, .. } => {
                     self.counts.rejected += 1;
                     if self.counts.rejected - rejected_before <= REJECTS_LOGGED_AT_ONCE as u64 {

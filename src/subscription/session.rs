@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::batch::{self, ReadBatch};
 use super::marks::{Batch, Change, Receipt};
 use super::reconcile::{Comparison, compare};
-use super::{Halt, Runner};
+use super::{Halt, Runner, Standing};
 use crate::backoff::Backoff;
 use crate::extract::{Fault, Place};
 use crate::lake::LakeError;
@@ -24,6 +24,10 @@ use crate::view::View;
 const HEARTBEAT: Duration = Duration::from_secs(2);
 /// How long events get to explain a mass delete before it suspends the subscription.
 const GRACE: Duration = Duration::from_secs(1);
+/// And how long if events keep coming that explain none of it.
+const LONGEST_GRACE: Duration = Duration::from_secs(30);
+/// Many unreadable files are tried again less often, by this much for each.
+const PAUSE_PER_FILE: Duration = Duration::from_millis(2);
 
 type Listing = AbortOnDropHandle<Result<Comparison, LakeError>>;
 type Reading = AbortOnDropHandle<Result<ReadBatch, ReadError>>;
@@ -38,12 +42,13 @@ pub struct Session<'a> {
     next_full_listing: Instant,
     /// Whether a full listing has ended since the last order to catch up.
     has_listed: bool,
-    /// How many files had been removed when a listing last looked like a mass delete.
-    doubted_at: Option<u64>,
+    /// While listings look like a mass delete: how many files the last one missed, and when the first one ended.
+    doubt: Option<(usize, Instant)>,
     /// The next batch, being read while the one before it is written.
     ahead: Option<(Batch, Reading)>,
     /// When to try again what storage would not give, and its last answer.
-    retry: Option<(Instant, String)>,
+    retry: Option<Instant>,
+    last_refusal: String,
     backoff: Backoff,
     unlisted: Vec<Change>,
 }
@@ -59,6 +64,7 @@ impl<'a> Session<'a> {
         let mut target = Target::connect(&subscription.target, &subscription.table, &view.meaning).await?;
         target.claim(&mut runner.writer, &view, runner.resets).await?;
         runner.resets = false;
+        *runner.inbox.standing.lock() = Standing::Following;
         Ok(Self {
             projection: Arc::new(Projection::whole(&view)),
             runner,
@@ -68,9 +74,10 @@ impl<'a> Session<'a> {
             directory_listing: None,
             next_full_listing: Instant::now(),
             has_listed: false,
-            doubted_at: None,
+            doubt: None,
             ahead: None,
             retry: None,
+            last_refusal: String::new(),
             backoff: Backoff::default(),
             unlisted: Vec::new(),
         })
@@ -84,7 +91,7 @@ impl<'a> Session<'a> {
                     return Ok(());
                 }
                 (self.full_listing, self.next_full_listing, self.has_listed) = (None, Instant::now(), false);
-                self.retry.iter_mut().for_each(|(due, _)| *due = Instant::now());
+                self.retry = self.retry.map(|_| Instant::now());
             }
             self.note_what_is_due();
             if let Some(listed) = self.full_listing.as_mut().and_then(|listing| listing.now_or_never()) {
@@ -96,7 +103,8 @@ impl<'a> Session<'a> {
             if self.ahead.is_none() {
                 self.start_listings().await?;
                 if self.has_listed && self.runner.marks().has_caught_up() {
-                    self.runner.caught_up(self.retry.as_ref().map(|(_, problem)| problem.as_str()));
+                    let has_unread = self.runner.marks().unread() > 0;
+                    self.runner.caught_up(has_unread.then_some(&self.last_refusal));
                 }
             }
             match self.ahead.take().or_else(|| self.start_reading()) {
@@ -112,16 +120,14 @@ impl<'a> Session<'a> {
             marks.note(Change::Everything, None);
             self.next_full_listing = now + self.runner.subscription.reconcile;
         }
-        if self.retry.take_if(|(due, _)| *due <= now).is_some() {
+        if self.retry.take_if(|due| *due <= now).is_some() {
             marks.retry();
             self.unlisted.drain(..).for_each(|change| marks.note(change, None));
-        } else if self.retry.is_none() && marks.deferred() > 0 {
-            marks.retry(); // Left by the session before.
         }
     }
 
     async fn wait(&mut self) -> Result<(), Halt> {
-        let due = self.retry.as_ref().map_or(self.next_full_listing, |(due, _)| self.next_full_listing.min(*due));
+        let due = self.retry.map_or(self.next_full_listing, |due| self.next_full_listing.min(due));
         let directory_listing = self.directory_listing.as_mut().map(|(listing, ..)| listing);
         tokio::select! {
             () = self.runner.inbox.woken.notified() => {}
@@ -170,15 +176,16 @@ impl<'a> Session<'a> {
             Err(error) => {
                 self.unlisted.push(Change::Everything);
                 self.runner.answer_orders(Err(&error.to_string()));
-                return self.retry_later(&error);
+                return self.retry_later(&error, 0);
             }
         };
         if comparison.is_mass_delete() && !self.runner.allows_mass_delete {
-            // Events may be on their way, or may have come while the listing ran. So it counts once they have stopped.
-            let is_quiet = self.doubted_at == Some(self.runner.removed)
-                && !self.runner.marks().has_events()
-                && self.directory_listing.is_none();
-            if is_quiet || !self.runner.subscription.hears_events {
+            // Events may be on their way, or may have come while the listing ran.
+            let (missed_before, since) = self.doubt.unwrap_or((usize::MAX, Instant::now()));
+            let has_events = self.runner.marks().has_events() || self.directory_listing.is_some();
+            let may_be_explained =
+                comparison.missing() < missed_before || has_events && since.elapsed() < LONGEST_GRACE;
+            if !may_be_explained || !self.runner.subscription.hears_events {
                 return Err(Halt::Suspended(format!(
                     "the lake's listing would remove {} of the table's {} files; check the lake and the view, and if that is \
                      right, run `lakeview subscription resume {}` or `lakeview sync --allow-mass-delete`",
@@ -187,33 +194,36 @@ impl<'a> Session<'a> {
                     self.runner.subscription.name
                 )));
             }
-            (self.doubted_at, self.next_full_listing) = (Some(self.runner.removed), Instant::now() + GRACE);
+            (self.doubt, self.next_full_listing) = (Some((comparison.missing(), since)), Instant::now() + GRACE);
             return Ok(());
         }
-        (self.doubted_at, self.has_listed) = (None, true);
-        self.runner.marks().listed(comparison.into_marks(), Vec::new());
+        (self.doubt, self.has_listed) = (None, true);
+        self.runner.marks().listed(comparison.into_marks());
         Ok(())
     }
 
     fn end_directory_listing(&mut self, listed: Result<Comparison, LakeError>) -> Result<(), Halt> {
         let Some((_, directories, receipts)) = self.directory_listing.take() else { return Ok(()) };
         match listed {
-            Ok(comparison) => self.runner.marks().listed(comparison.into_marks(), receipts),
+            Ok(comparison) => self.runner.marks().listed_directories(comparison.into_marks(), receipts),
             Err(error) => {
                 self.unlisted.extend(directories.into_iter().map(Change::Directory));
-                self.retry_later(&error)?;
+                self.retry_later(&error, 0)?;
             }
         }
         Ok(())
     }
 
-    fn retry_later(&mut self, error: &LakeError) -> Result<(), Halt> {
+    fn retry_later(&mut self, error: &LakeError, files: usize) -> Result<(), Halt> {
         if matches!(error, LakeError::RootMissing(_)) {
             return Err(error.clone().into());
         }
         if self.retry.is_none() {
-            tracing::warn!("{}: {error}", self.runner.subscription.name);
-            self.retry = Some((Instant::now() + self.backoff.next_pause(), error.to_string()));
+            let waiting = (files + self.runner.marks().unread()).min(100_000) as u32;
+            self.retry = Some(Instant::now() + self.backoff.next_pause() + PAUSE_PER_FILE * waiting);
+            if std::mem::replace(&mut self.last_refusal, error.to_string()) != self.last_refusal {
+                tracing::warn!("{}: {error}", self.runner.subscription.name);
+            }
         }
         Ok(())
     }
@@ -248,7 +258,7 @@ impl<'a> Session<'a> {
     async fn try_write(&mut self, batch: &Batch, reading: Reading) -> Result<HashSet<String>, Halt> {
         let read = reading.await??;
         let (unread, failure) = read.unread(batch);
-        failure.map_or(Ok(()), |error| self.retry_later(error))?;
+        failure.map_or(Ok(()), |error| self.retry_later(error, unread.len()))?;
         let has_backlog = !self.runner.marks().has_caught_up();
         if has_backlog && self.wants_listing() == (false, false) {
             self.ahead = self.start_reading();
@@ -273,9 +283,10 @@ impl<'a> Session<'a> {
         let Err(halt) = rejected.await else { return Ok(()) };
         self.runner.marks().finish(batch, &[path.to_owned()].into());
         match halt {
-            Halt::Refused(_) => self.retry_later(&LakeError::Unavailable(format!(
-                "the target cannot hold the name {path}; rename the file"
-            ))),
+            Halt::Refused(_) => self.retry_later(
+                &LakeError::Unavailable(format!("the target cannot hold the name {path}; rename the file")),
+                1,
+            ),
             other => Err(other),
         }
     }

@@ -1,7 +1,7 @@
 //! Sets a table up, and takes its fence.
 //!
 //! The fence row names the table's owner, and holds the token of the one writer that may change it. Its `epoch` rises
-//! with each writer. So a writer that comes back can tell a successor, which has a later epoch, from a database that
+//! with each writer, and with the clock. So a writer that comes back can tell a successor, which has a later epoch, from a database that
 //! was restored from a backup, which has an earlier one.
 
 use std::collections::BTreeMap;
@@ -50,19 +50,25 @@ impl Target {
     /// With `reset`, the table and its ledger are emptied, and the table is given the view's columns.
     /// If anything is refused, nothing has changed.
     pub async fn claim(&mut self, writer: &mut Writer, view: &View, reset: bool) -> Result<()> {
-        self.database.begin(true).await?;
+        self.database.begin().await?;
         let claimed = self.claim_in_transaction(writer, view, reset).await;
-        self.end_transaction(claimed).await?;
+        self.end_transaction(claimed).await.map_err(|error| match error {
+            TargetError::Refused { answer, .. } => {
+                TargetError::Unfit(format!("cannot set up the table {}: {answer}", self.table))
+            }
+            other => other,
+        })?;
         self.token.clone_from(&writer.token);
         Ok(())
     }
 
     async fn claim_in_transaction(&mut self, writer: &mut Writer, view: &View, reset: bool) -> Result<()> {
         self.create_own_tables().await?;
+        self.database.lock(&self.table.name).await?;
         let fence = self.read_fence().await?;
         let existing = self.database.columns(&self.table).await?;
-        let has_rows = !existing.is_empty()
-            && self.first_row(&format!("SELECT 'row' FROM {} LIMIT 1", self.rows), &[]).await?.is_some();
+        let has_rows = !existing.is_empty() && self.has_any_row().await?;
+        self.has_rows = has_rows && !reset;
         self.check_owner(fence.as_ref(), writer, has_rows, reset)?;
 
         let subscription = &writer.subscription;
@@ -101,7 +107,9 @@ impl Target {
         let epoch = match (&fence, writer.epoch) {
             (Some(fence), _) if fence.token == writer.token => fence.epoch,
             (_, Some(own)) => own,
-            (_, None) => fence.as_ref().map_or(0, |fence| fence.epoch) + 1,
+            (_, None) => {
+                fence.as_ref().map_or(0, |fence| fence.epoch + 1).max(chrono::Utc::now().timestamp_millis() as u64)
+            }
         };
         let columns = serde_json::to_string(&signature(view)).unwrap_or_default();
         let sql = match fence {
@@ -160,10 +168,13 @@ impl Target {
             ),
         ];
         for (name, columns) in tables {
-            // Not IF NOT EXISTS, which PostgreSQL refuses to a user who may not create tables.
+            // Asked first, since PostgreSQL refuses even IF NOT EXISTS to a user who may not create tables.
             let table = self.table.beside(name);
             if self.database.columns(&table).await?.is_empty() {
-                self.database.execute(&format!("CREATE TABLE {} ({columns})", table.quoted()), &[]).await?;
+                self.database.lock(super::FENCE).await?;
+                self.database
+                    .execute(&format!("CREATE TABLE IF NOT EXISTS {} ({columns})", table.quoted()), &[])
+                    .await?;
             }
         }
         Ok(())

@@ -29,8 +29,10 @@ pub trait Database: Send {
     /// Statements that give a column of an empty table another type.
     fn retype(&self, table: &str, column: &str, column_type: &str) -> Vec<String>;
 
-    /// Opens a transaction. With `exclusive`, no other writer can be setting up a table meanwhile.
-    async fn begin(&mut self, exclusive: bool) -> Result<()>;
+    async fn begin(&mut self) -> Result<()>;
+
+    /// Waits until no other transaction has locked this name, which need not be that of a table yet.
+    async fn lock(&mut self, name: &str) -> Result<()>;
 
     /// Returns how many rows it changed.
     async fn execute(&mut self, sql: &str, parameters: &[&str]) -> Result<u64>;

@@ -130,6 +130,8 @@ pub struct Target {
     /// The view's meaning.
     view_hash: String,
     token: String,
+    /// As this writer last left the table. If someone empties it, the ledger is no longer true.
+    has_rows: bool,
     /// The four tables, quoted.
     rows: String,
     fence: String,
@@ -146,6 +148,7 @@ impl Target {
             table: table.clone(),
             view_hash: view_hash.to_owned(),
             token: String::new(),
+            has_rows: false,
             rows,
             fence,
             ledger,
@@ -175,24 +178,25 @@ impl Target {
         Ok(rows.into_iter().map(|row| ledger_entry(row, &self.view_hash)).collect())
     }
 
-    /// Fails if the connection is dead, or the fence is no longer this writer's.
+    /// Fails if the connection is dead, the fence is no longer this writer's, or someone has emptied the table.
     pub async fn check_fence(&mut self) -> Result<()> {
-        let sql = format!("SELECT token FROM {} WHERE table_name = $1 AND token = $2", self.fence);
+        let sql = format!("SELECT token FROM {} WHERE {}", self.fence, self.as_we_left_it());
         let (name, token) = (self.table.name.clone(), self.token.clone());
         self.first_row(&sql, &[&name, &token]).await?.map(drop).ok_or_else(fence_moved)
     }
 
     /// One transaction.
     pub async fn apply(&mut self, files: &[ChangedFile], rows: Batches) -> Result<()> {
-        self.database.begin(false).await?;
+        self.database.begin().await?;
         let applied = self.apply_in_transaction(files, rows).await;
-        self.end_transaction(applied).await
+        self.has_rows = self.end_transaction(applied).await?;
+        Ok(())
     }
 
-    async fn apply_in_transaction(&mut self, files: &[ChangedFile], rows: Batches) -> Result<()> {
+    /// Returns whether the table then has rows.
+    async fn apply_in_transaction(&mut self, files: &[ChangedFile], rows: Batches) -> Result<bool> {
+        let sql = format!("UPDATE {} SET committed_at = CURRENT_TIMESTAMP WHERE {}", self.fence, self.as_we_left_it());
         let Self { database, table: TableName { name, .. }, .. } = self;
-        let sql =
-            format!("UPDATE {} SET committed_at = CURRENT_TIMESTAMP WHERE table_name = $1 AND token = $2", self.fence);
         if database.execute(&sql, &[name, &self.token]).await? != 1 {
             return Err(fence_moved());
         }
@@ -233,12 +237,24 @@ impl Target {
             ("column_name", texts(rejects.iter().map(|(_, fault)| fault.column.as_ref()))),
             ("reason", texts(rejects.iter().map(|(_, fault)| Some(fault.reason().replace('\0', "\\0"))))),
         ];
-        database.insert(&self.rejects, own_rows(name, rejects.iter().map(|(path, _)| *path), reasons)).await
+        database.insert(&self.rejects, own_rows(name, rejects.iter().map(|(path, _)| *path), reasons)).await?;
+        self.has_any_row().await
     }
 
-    async fn end_transaction(&mut self, done: Result<()>) -> Result<()> {
+    /// A condition on the fence, whose parameters are the table's name and the token.
+    fn as_we_left_it(&self) -> String {
+        let not_emptied =
+            if self.has_rows { format!(" AND EXISTS (SELECT 1 FROM {})", self.rows) } else { String::new() };
+        format!("table_name = $1 AND token = $2{not_emptied}")
+    }
+
+    async fn has_any_row(&mut self) -> Result<bool> {
+        Ok(self.first_row(&format!("SELECT 'row' FROM {} LIMIT 1", self.rows), &[]).await?.is_some())
+    }
+
+    async fn end_transaction<T>(&mut self, done: Result<T>) -> Result<T> {
         let done = match done {
-            Ok(()) => self.database.execute("COMMIT", &[]).await.map(drop),
+            Ok(result) => self.database.execute("COMMIT", &[]).await.map(|_| result),
             failed => failed,
         };
         if done.is_err() {
@@ -257,7 +273,7 @@ impl Target {
 
 /// Whether the fence is lost for good, or the database was restored, shows when the writer claims it again.
 fn fence_moved() -> TargetError {
-    TargetError::Unavailable("the table's fence no longer holds this writer's token".into())
+    TargetError::Unavailable("the table has been taken over, restored or emptied; claiming it again".into())
 }
 
 fn ledger_entry(mut row: TextRow, view_hash: &str) -> (Box<str>, Option<Box<str>>) {

@@ -103,10 +103,12 @@ fn describe(error: &tokio_postgres::Error) -> String {
 
 impl From<tokio_postgres::Error> for TargetError {
     fn from(error: tokio_postgres::Error) -> Self {
-        // Bad data, a broken constraint, a value too large to index, or an exception that a trigger raised.
+        // These classes tell of the connection, the server, permissions or the schema. A trigger may raise any other.
+        const NOT_OF_A_VALUE: [&str; 13] =
+            ["08", "25", "26", "28", "3D", "3F", "40", "42", "53", "55", "57", "58", "XX"];
         match error
             .as_db_error()
-            .filter(|answer| matches!(answer.code().code().get(..2), Some("22" | "23" | "54" | "P0")))
+            .filter(|answer| !NOT_OF_A_VALUE.iter().any(|class| answer.code().code().starts_with(class)))
         {
             Some(answer) => {
                 let in_copy = || answer.where_()?.split_once(", column ")?.1.split(": \"").next();
@@ -186,10 +188,12 @@ impl Database for Postgres {
         vec![format!("ALTER TABLE {table} ALTER COLUMN {column} TYPE {column_type} USING NULL")]
     }
 
-    async fn begin(&mut self, exclusive: bool) -> Result<()> {
-        // The lock's number spells "lakeview".
-        let lock = if exclusive { "; SELECT pg_advisory_xact_lock(7809641265378977143)" } else { "" };
-        Ok(self.client.batch_execute(&format!("BEGIN ISOLATION LEVEL READ COMMITTED{lock}")).await?)
+    async fn begin(&mut self) -> Result<()> {
+        Ok(self.client.batch_execute("BEGIN ISOLATION LEVEL READ COMMITTED").await?)
+    }
+
+    async fn lock(&mut self, name: &str) -> Result<()> {
+        self.execute("SELECT pg_advisory_xact_lock(hashtext('lakeview'), hashtext($1))", &[name]).await.map(drop)
     }
 
     async fn execute(&mut self, sql: &str, parameters: &[&str]) -> Result<u64> {

@@ -1,6 +1,6 @@
 //! SQLite. Its calls block, so each runs where the runtime expects that.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -11,11 +11,16 @@ use tokio::task::block_in_place;
 use super::database::{Database, TextRow};
 use super::{Result, TableName, TargetError, column_list};
 use crate::cells::{Cell, Cells};
+use crate::lake::file_identity;
 use crate::notation::{OutOfCalendar, write_timestamp};
 use crate::read::Batches;
 use crate::view::Datatype;
 
-pub struct Sqlite(Connection);
+pub struct Sqlite {
+    connection: Connection,
+    file: PathBuf,
+    identity: Option<(u64, u64)>,
+}
 
 impl From<rusqlite::Error> for TargetError {
     fn from(error: rusqlite::Error) -> Self {
@@ -35,7 +40,7 @@ impl Sqlite {
             connection.busy_timeout(Duration::from_secs(30))?;
             // Readers then never wait. A commit that a power cut loses takes its ledger rows with it, and is made again.
             connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")?;
-            Ok(Self(connection))
+            Ok(Self { connection, file: file.to_owned(), identity: file_identity(file) })
         };
         block_in_place(open).map_err(|error: rusqlite::Error| {
             TargetError::Unavailable(format!(
@@ -45,8 +50,16 @@ impl Sqlite {
         })
     }
 
+    /// Fails if the file was replaced, as by a backup: all that followed would go to the old one, which nobody reads.
+    fn check_file(&self) -> Result<()> {
+        match file_identity(&self.file) == self.identity {
+            true => Ok(()),
+            false => Err(TargetError::Unavailable(format!("{} has been replaced", self.file.display()))),
+        }
+    }
+
     fn rows(&self, sql: &str, parameters: &[&str], each: &mut dyn FnMut(TextRow)) -> Result<()> {
-        let mut statement = self.0.prepare_cached(sql)?;
+        let mut statement = self.connection.prepare_cached(sql)?;
         let columns = statement.column_count();
         let mut rows = statement.query(params_from_iter(parameters))?;
         while let Some(row) = rows.next()? {
@@ -116,15 +129,22 @@ impl Database for Sqlite {
         ]
     }
 
-    async fn begin(&mut self, _exclusive: bool) -> Result<()> {
+    async fn begin(&mut self) -> Result<()> {
+        self.check_file()?;
         self.execute("BEGIN IMMEDIATE", &[]).await.map(drop)
     }
 
+    /// A transaction has the whole database to itself.
+    async fn lock(&mut self, _name: &str) -> Result<()> {
+        Ok(())
+    }
+
     async fn execute(&mut self, sql: &str, parameters: &[&str]) -> Result<u64> {
-        block_in_place(|| Ok(self.0.prepare_cached(sql)?.execute(params_from_iter(parameters))? as u64))
+        block_in_place(|| Ok(self.connection.prepare_cached(sql)?.execute(params_from_iter(parameters))? as u64))
     }
 
     async fn query(&mut self, sql: &str, parameters: &[&str], each: &mut (dyn FnMut(TextRow) + Send)) -> Result<()> {
+        self.check_file()?;
         block_in_place(|| self.rows(sql, parameters, each))
     }
 
@@ -141,12 +161,17 @@ impl Database for Sqlite {
             let batch = batch?;
             let (columns, names) = (Cells::of_batch(&batch)?, column_list(batch.schema_ref()));
             let places = vec!["?"; columns.len()].join(",");
-            let mut statement = self.0.prepare_cached(&format!("INSERT INTO {table} ({names}) VALUES ({places})"))?;
+            let mut statement =
+                self.connection.prepare_cached(&format!("INSERT INTO {table} ({names}) VALUES ({places})"))?;
             for row in 0..batch.num_rows() {
                 for (place, column) in (1usize..).zip(&columns) {
                     statement.raw_bind_parameter(place, value(column.get(row), &mut scratch)?)?;
                 }
-                statement.raw_execute()?;
+                statement.raw_execute().map_err(|error| match error.sqlite_error_code() {
+                    // The statement is sound, so a plain error comes from an index or trigger that cannot take the row.
+                    Some(ErrorCode::Unknown) => TargetError::Refused { column: None, answer: error.to_string() },
+                    _ => error.into(),
+                })?;
             }
             Ok(())
         };

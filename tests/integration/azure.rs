@@ -150,6 +150,18 @@ fn a_listing_gives_each_file_once_however_it_is_paged_and_split() {
 }
 
 #[test]
+fn a_missing_directory_is_an_error_only_where_directories_exist() {
+    let (mock, project) = mock_with([]);
+    let query = || query(&project, "az://c/FHIR", &mock.connection_string(), FILES);
+    assert!(query().rows().is_empty());
+    mock.store().interfere(|request, _| {
+        let is_about_account = request.query.get("restype").is_some_and(|kind| kind == "account");
+        is_about_account.then(|| (200, "x-ms-is-hns-enabled: true\r\n".into(), Vec::new()))
+    });
+    query().fails_saying(&["FHIR/ does not exist"]);
+}
+
+#[test]
 fn large_directories_are_listed_side_by_side() {
     let (mock, project) = mock_with((0..60).map(|number| format!("{}/{number}", number % 3)));
     mock.store().page_size = 10;

@@ -51,12 +51,18 @@ fn template(random: &mut StdRng, depth: u32) -> String {
 /// Documents that share a few shapes, as files do, so that prediction has both hits and misses.
 fn documents(random: &mut StdRng) -> Vec<String> {
     let templates: Vec<String> = (0..3).map(|_| template(random, 3)).collect();
+    let (count, usual) = if random.random_ratio(1, 8) { (300, Some(scalar(random))) } else { (12, None) };
     let fill = |_| {
         let parts: Vec<&str> = templates.choose(random).unwrap().split('@').collect();
-        let hole = |random: &mut StdRng| if random.random_ratio(1, 30) { "[{}]".into() } else { scalar(random) };
+        let hole = |random: &mut StdRng| match &usual {
+            Some(usual) if random.random_ratio(499, 500) => usual.clone(),
+            _ if random.random_ratio(1, 30) => "[{}]".into(),
+            _ => scalar(random),
+        };
         parts[1..].iter().fold(parts[0].to_owned(), |text, part| text + &hole(random) + part)
     };
-    (0..12).map(fill).collect()
+    // Now and then there are enough for shortcuts, with values that seldom vary.
+    (0..count).map(fill).collect()
 }
 
 /// A path without its `$`, and whether it is singular.

@@ -238,6 +238,44 @@ fn a_table_that_was_dropped_or_emptied_is_loaded_again() {
             lake.sync().succeeds();
             assert_eq!(lake.rows(), ["a=1"]);
         }
+        let _agent = lake.project.serve();
+        lake.put("b", "1");
+        eventually(["a=1", "b=1"], || lake.rows());
+        lake.sql("DELETE FROM t");
+        lake.put("c", "1");
+        eventually(["a=1", "b=1", "c=1"], || lake.rows());
+    });
+}
+
+#[test]
+fn a_sqlite_file_that_is_replaced_catches_up() {
+    let lake = Followed::new(Project::with_view(ID_VIEW), None);
+    lake.put("a", "1");
+    lake.sync().succeeds();
+    lake.sql(&format!("VACUUM INTO '{}'", lake.project.path("backup").display()));
+    let _agent = lake.project.serve();
+    lake.put("a", "2");
+    eventually(["a=2"], || lake.rows());
+    ["db-wal", "db-shm"].iter().for_each(|name| std::fs::remove_file(lake.project.path(name)).unwrap());
+    lake.rename("backup", "db");
+    eventually(["a=2"], || lake.rows());
+}
+
+#[test]
+fn any_error_that_a_row_raises_in_the_target_makes_a_reject() {
+    on_each_target(&["good"], |lake| {
+        lake.sync().succeeds();
+        lake.sql(match lake.database {
+            None => "CREATE INDEX i ON t (json_extract(id, '$'))",
+            Some(_) => {
+                "CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN RAISE '%', NEW.id USING ERRCODE = '45000'; END$$;
+                 CREATE TRIGGER f AFTER INSERT ON t FOR EACH ROW WHEN (NEW.id <> '1') EXECUTE FUNCTION f()"
+            }
+        });
+        lake.put("bad", "private");
+        let ran = lake.sync();
+        assert!(!ran.stderr.contains("private") && ran.succeeds().contains("1 rejected"));
+        assert_eq!(lake.rejects(), ["bad||"]);
     });
 }
 

@@ -225,13 +225,15 @@ fn a_driver_binds_parameters_fetches_in_parts_and_cancels() {
             client.query("SELECT max(value % 7) FROM generate_series(1, 1000000000000000)", &[]),
         );
         let keep_cancelling = async {
-            while token.cancel_query(NoTls).await.is_ok() {
+            // One that comes before the statement has started does nothing.
+            for _ in 0..100 {
+                token.cancel_query(NoTls).await.unwrap();
                 tokio::time::sleep(std::time::Duration::from_millis(300)).await;
             }
         };
         tokio::select! {
             ended = endless => assert_eq!(ended.unwrap_err().code(), Some(&SqlState::QUERY_CANCELED)),
-            () = keep_cancelling => panic!("the agent takes no more connections"),
+            () = keep_cancelling => panic!("the statement goes on"),
         }
     });
 }

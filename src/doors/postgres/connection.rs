@@ -167,7 +167,7 @@ impl Connection {
         let session = &self.session;
         let opening = async {
             let plan = session.plan(query).await?;
-            Ok(Cursor::new(described.unwrap_or_else(|| plan.schema().inner().clone()), session.run(plan).await?))
+            Ok(Cursor::new(described.unwrap_or_else(|| plan.schema().inner().clone()), session.run(plan)))
         };
         self.wire.while_wanted(opening).await
     }

@@ -17,9 +17,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use pgwire::api::RandomPidSecretKeyGenerator;
-use pgwire::messages::startup::SecretKey;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
@@ -32,6 +32,7 @@ use crate::catalog::User;
 use crate::sql::{Engine, SqlError};
 
 const MOST_CONNECTIONS: usize = 1000;
+const MOST_SIGNING_IN: usize = 400;
 const SIGN_IN_WITHIN: Duration = Duration::from_secs(30);
 
 struct Server {
@@ -40,9 +41,11 @@ struct Server {
     tls: Option<TlsAcceptor>,
     needs_tls: bool,
     room: Semaphore,
+    /// For clients that have not signed in yet, so that they cannot use up the process's files.
+    lobby: Semaphore,
     keys: Arc<RandomPidSecretKeyGenerator>,
     /// By the process id and key that each client was given.
-    cancellers: Mutex<HashMap<(i32, SecretKey), Canceller>>,
+    cancellers: Mutex<HashMap<(i32, Bytes), Canceller>>,
 }
 
 pub async fn serve(
@@ -61,6 +64,7 @@ pub async fn serve(
         }),
         needs_tls,
         room: Semaphore::new(MOST_CONNECTIONS),
+        lobby: Semaphore::new(MOST_SIGNING_IN),
         keys: Arc::default(),
         cancellers: Mutex::default(),
     });
@@ -69,10 +73,12 @@ pub async fn serve(
 
 impl Server {
     async fn converse(self: Arc<Self>, socket: TcpStream) {
+        let Ok(waiting) = self.lobby.try_acquire() else { return };
         let Ok(Some((mut wire, account))) = tokio::time::timeout(SIGN_IN_WITHIN, sign_in::sign_in(&self, socket)).await
         else {
             return;
         };
+        drop(waiting);
         let Ok(_room) = self.room.try_acquire() else {
             let problem = format!("lakeview has {MOST_CONNECTIONS} connections already; close some, and try again");
             return wire.end_with(SqlError::new("53300", problem)).await;
@@ -89,7 +95,7 @@ impl Server {
 
 struct Registered<'a> {
     server: &'a Server,
-    key: (i32, SecretKey),
+    key: (i32, Bytes),
 }
 
 impl Drop for Registered<'_> {

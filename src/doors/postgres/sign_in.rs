@@ -90,7 +90,7 @@ async fn exchange<'a>(server: &'a Server, wire: &mut Wire) -> Result<Option<&'a 
         let message = wire.receive(MOST_MESSAGE_BYTES).await?;
         match &message {
             PgWireFrontendMessage::CancelRequest(request) => {
-                if let Some(canceller) = server.cancellers.lock().get(&(request.pid, request.secret_key.clone())) {
+                if let Some(canceller) = server.cancellers.lock().get(&(request.pid, request.secret_key.to_bytes())) {
                     canceller.lock().cancel();
                 }
                 return Ok(None);

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use parking_lot::Mutex;
 use pgwire::api::ClientInfo;
 use pgwire::error::ErrorInfo;
-use pgwire::messages::startup::SecretKey;
 use pgwire::messages::{PgWireBackendMessage, PgWireFrontendMessage};
 use pgwire::tokio::server::{MaybeTls, PgWireMessageServerCodec};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -54,8 +53,9 @@ impl Wire {
         Self { received: socket.read_buffer_mut().split(), socket, out: Vec::new(), canceller: Canceller::default() }
     }
 
-    pub fn key(&self) -> (i32, SecretKey) {
-        self.socket.pid_and_secret_key()
+    pub fn key(&self) -> (i32, Bytes) {
+        let (process, key) = self.socket.pid_and_secret_key();
+        (process, key.to_bytes())
     }
 
     /// Sends what is waiting before it waits itself, so a client's whole pipeline is answered in one write.

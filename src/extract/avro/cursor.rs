@@ -46,6 +46,14 @@ impl<'a> Cursor<'a> {
 
     #[inline]
     fn long_varint(&mut self) -> Decoded<u64> {
+        // Up to eight bytes are taken apart at once, since a loop would guess its end wrongly each time.
+        if let Some(word) = self.data[self.at..].first_chunk().map(|bytes| u64::from_le_bytes(*bytes))
+            && let ends @ 1.. = !word & 0x8080_8080_8080_8080
+        {
+            self.at += ends.trailing_zeros() as usize / 8 + 1;
+            let word = word & (ends ^ (ends - 1));
+            return Ok((0..8).fold(0, |value, byte| value | (word >> byte) & (0x7f << (7 * byte))));
+        }
         let mut value = 0;
         for (index, &byte) in self.data[self.at..].iter().take(10).enumerate() {
             value |= u64::from(byte & 0x7f) << (7 * index);

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::i256;
+use wide::u8x32;
 
 use super::cursor::{Cursor, Damage, Decoded};
 use super::schema::{Content, Count, MAX_SCALE, Schema, Type, TypeId};
@@ -24,10 +25,25 @@ pub struct Binding {
 /// A type, as one node of the tree reads it, or as it is skipped.
 struct Step {
     kind: TypeId,
+    form: Form,
     node: Option<NodeId>,
     width: u32,
     /// For each field or branch, or for any item and then for those that paths name.
     parts: Vec<Part>,
+}
+
+/// The usual types, told apart without a look into the schema.
+#[derive(Clone, Copy)]
+enum Form {
+    Union,
+    String,
+    Integer,
+    Double,
+    Null,
+    Record,
+    Array,
+    Map,
+    Other,
 }
 
 #[derive(Clone, Copy)]
@@ -70,7 +86,18 @@ impl Binding {
                 }
                 _ => Vec::new(),
             };
-            steps.push(Step { kind, node: id, width: node.map_or(0, |node| node.width), parts });
+            let form = match schema.types[kind as usize] {
+                Type::Union(_) => Form::Union,
+                Type::String => Form::String,
+                Type::Integer(Count::Plain) => Form::Integer,
+                Type::Double => Form::Double,
+                Type::Null => Form::Null,
+                Type::Record(_) => Form::Record,
+                Type::Array(_) => Form::Array,
+                Type::Map(_) => Form::Map,
+                _ => Form::Other,
+            };
+            steps.push(Step { kind, form, node: id, width: node.map_or(0, |node| node.width), parts });
         }
         Self { schema, steps }
     }
@@ -103,40 +130,53 @@ impl<'a> Walker<'a> {
         Span { start: (self.cursor.at - bytes.len()) as u32, end: self.cursor.at as u32 }
     }
 
+    /// For the bytes that were just read. Short ones are told at one look, without a loop.
+    #[inline(always)]
+    fn is_ascii(&self, text: &[u8]) -> bool {
+        match self.cursor.data[..self.cursor.at].last_chunk() {
+            Some(chunk) if text.len() <= 32 => {
+                u64::from(u8x32::from_array(*chunk).to_bitmask()) >> (32 - text.len()) == 0
+            }
+            _ => text.is_ascii(),
+        }
+    }
+
     #[inline(always)]
     fn string(&mut self) -> Decoded<&'a [u8]> {
         let text = self.cursor.bytes()?;
-        if text.is_ascii() || simdutf8::basic::from_utf8(text).is_ok() { Ok(text) } else { Err(Damage::NotUtf8) }
+        if self.is_ascii(text) || simdutf8::basic::from_utf8(text).is_ok() { Ok(text) } else { Err(Damage::NotUtf8) }
     }
 
     #[inline(always)]
     fn value(&mut self, part: Part, parent: SlotId, depth: usize) -> Decoded<()> {
         let binding = self.binding;
         let (mut step, frame) = (&binding.steps[part.step as usize], parent + part.offset);
-        let slot = loop {
-            break match &binding.schema.types[step.kind as usize] {
-                Type::Union(_) => {
+        loop {
+            let keep = |frames: &mut Frames, slot| step.node.map_or((), |_| frames.put(frame, step.width, slot));
+            match step.form {
+                Form::Union => {
                     let branch = step.parts.get(self.cursor.size()?).ok_or(Damage::Malformed)?;
                     step = &binding.steps[branch.step as usize];
                     continue;
                 }
-                Type::String => {
+                Form::String => {
                     let text = self.string()?;
-                    Slot::Text { at: NOWHERE, span: self.span(text) }
+                    let span = self.span(text);
+                    keep(self.frames, Slot::Text { at: NOWHERE, span });
                 }
-                Type::Integer(Count::Plain) => Slot::Typed(Typed::Integer(self.cursor.long()?)),
-                Type::Double => Slot::Typed(Typed::Double(f64::from_le_bytes(self.cursor.array()?))),
-                Type::Null => Slot::Null,
-                Type::Record(fields) => return self.fields(step, fields, frame, depth),
-                Type::Array(_) => return self.items::<false>(step, frame, depth),
-                Type::Map(_) => return self.items::<true>(step, frame, depth),
-                other => self.other_scalar(other, step.node.is_some())?,
-            };
-        };
-        if step.node.is_some() {
-            self.frames.put(frame, step.width, slot);
+                Form::Integer => keep(self.frames, Slot::Typed(Typed::Integer(self.cursor.long()?))),
+                Form::Double => keep(self.frames, Slot::Typed(Typed::Double(f64::from_le_bytes(self.cursor.array()?)))),
+                Form::Null => keep(self.frames, Slot::Null),
+                Form::Record => self.fields(step, frame, depth)?,
+                Form::Array => self.items::<false>(step, frame, depth)?,
+                Form::Map => self.items::<true>(step, frame, depth)?,
+                Form::Other => {
+                    let slot = self.other_scalar(&binding.schema.types[step.kind as usize], step.node.is_some())?;
+                    keep(self.frames, slot);
+                }
+            }
+            return Ok(());
         }
-        Ok(())
     }
 
     fn other_scalar(&mut self, kind: &Type, kept: bool) -> Decoded<Slot> {
@@ -208,23 +248,29 @@ impl<'a> Walker<'a> {
         self.frames.append(open, name, self.tree[node].width).ok_or(Damage::TooManyValues)
     }
 
-    fn fields(&mut self, step: &Step, fields: &[(String, TypeId)], frame: SlotId, depth: usize) -> Decoded<()> {
+    fn fields(&mut self, step: &Step, frame: SlotId, depth: usize) -> Decoded<()> {
         self.open(step, frame, depth, Slot::Object { at: NOWHERE, list: List::default() })?;
-        let any = step.node.and_then(|node| self.tree[node].any_member);
+        if let Some(any) = step.node.and_then(|node| self.tree[node].any_member) {
+            return self.listed_fields(step, any, frame, depth);
+        }
+        for &part in &step.parts {
+            self.value(part, frame, depth + 1)?;
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn listed_fields(&mut self, step: &Step, any: NodeId, frame: SlotId, depth: usize) -> Decoded<()> {
+        let Type::Record(fields) = &self.binding.schema.types[step.kind as usize] else {
+            unreachable!("the form says so")
+        };
         let mut open = OpenList::default();
         for (&part, (name, _)) in step.parts.iter().zip(fields) {
-            let parent = match any {
-                Some(any) => {
-                    let name = self.aside(name.as_bytes())?;
-                    self.append(&mut open, name, any)?
-                }
-                None => frame,
-            };
-            self.value(part, parent, depth + 1)?;
+            let name = self.aside(name.as_bytes())?;
+            let child = self.append(&mut open, name, any)?;
+            self.value(part, child, depth + 1)?;
         }
-        if any.is_some() {
-            self.frames.slots[frame as usize] = Slot::Object { at: NOWHERE, list: open.list };
-        }
+        self.frames.slots[frame as usize] = Slot::Object { at: NOWHERE, list: open.list };
         Ok(())
     }
 

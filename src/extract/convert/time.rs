@@ -90,9 +90,12 @@ fn moment(value: Value, column: &Column, scratch: &mut Vec<u8>) -> Converted<Opt
                 TimeFormat::Pattern(parts) => pattern::read(text, parts, is_time),
             };
             // A format that puts the value outside the calendar gives way to the next, as seconds do to milliseconds.
-            let found =
-                column.formats.iter().find_map(|format| read(format).filter(|read| CALENDAR.contains(&read.days)));
-            return found.map(Some).ok_or_else(|| no_format_fits(column));
+            for format in &column.formats {
+                if let Some(read) = read(format).filter(|read| CALENDAR.contains(&read.days)) {
+                    return Ok(Some(read));
+                }
+            }
+            return Err(no_format_fits(column));
         }
     };
     if CALENDAR.contains(&moment.days) { Ok(Some(moment)) } else { Err(OutOfCalendar.into()) }

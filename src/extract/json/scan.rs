@@ -111,13 +111,31 @@ pub struct Quoted {
     pub escaped: bool,
 }
 
+/// A bit for each of the next 16 bytes that a string cannot simply hold.
+#[inline(always)]
+fn specials(data: &[u8], at: usize) -> u32 {
+    let bytes = block(data, at);
+    (equal(bytes, b'"') | equal(bytes, b'\\') | at_most(bytes, 0x1f)).to_bitmask()
+}
+
+/// Whether the string has exactly this many bytes, and no escape. Unlike a search for its end, this lets the processor
+/// go on to what follows before the answer is in.
+#[inline(always)]
+pub fn is_plain_string(data: &[u8], start: usize, len: usize) -> bool {
+    let (mut at, end, mut special) = (start, start + len, 0);
+    while at + 16 <= end {
+        special |= specials(data, at);
+        at += 16;
+    }
+    special | specials(data, at) & ((1 << (end - at)) - 1) == 0 && byte(data, end) == b'"'
+}
+
 /// `start` is just past the opening quote.
 #[inline(always)]
 pub fn string(data: &[u8], start: usize) -> Scan<Quoted> {
     let (mut at, mut escaped) = (start, false);
     loop {
-        let bytes = block(data, at);
-        let special = (equal(bytes, b'"') | equal(bytes, b'\\') | at_most(bytes, 0x1f)).to_bitmask();
+        let special = specials(data, at);
         if special == 0 {
             at += 16;
             continue;

@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{AzureLake, Reply, encode};
 use crate::lake::{Entry, LakeError, OpenFile, Version, has_dot_part};
 
-pub const RANGE_BYTES: u64 = 4 << 20;
+const RANGE_BYTES: u64 = 4 << 20;
 const RANGES_AHEAD: usize = 6;
 
 /// Microseconds since 1970, from a date as HTTP writes it.
@@ -21,8 +21,13 @@ pub(super) fn parse_modified(text: &str) -> Option<i64> {
     Some(chrono::DateTime::parse_from_rfc2822(text).ok()?.timestamp_micros())
 }
 
-fn range(start: u64) -> (http::HeaderName, String) {
-    (RANGE, format!("bytes={start}-{}", start + RANGE_BYTES - 1))
+/// The most that opening the file brings into memory. That is little while its size is unknown, so that many can be opened.
+pub fn first_range(entry: &Entry) -> u64 {
+    entry.version.as_ref().map_or(256 << 10, |version| version.size.clamp(1, RANGE_BYTES))
+}
+
+fn range(start: u64, bytes: u64) -> (http::HeaderName, String) {
+    (RANGE, format!("bytes={start}-{}", start + bytes - 1))
 }
 
 impl Reply {
@@ -53,14 +58,12 @@ impl AzureLake {
         let url = format!("{}/{}{}", self.url, encode(&self.location.directory), encode(path));
         // An empty blob has no first range.
         let is_empty = entry.version.as_ref().is_some_and(|version| version.size == 0);
-        let mut reply = self.get(&url, (!is_empty).then(|| range(0)).as_slice()).await?;
+        let mut reply = self.get(&url, (!is_empty).then(|| range(0, first_range(entry))).as_slice()).await?;
         if reply.status == StatusCode::RANGE_NOT_SATISFIABLE {
             reply = self.get(&url, &[]).await?;
         }
         if !reply.status.is_success() {
-            let is_gone =
-                reply.status == StatusCode::NOT_FOUND && matches!(reply.error_code(), "BlobNotFound" | "PathNotFound");
-            return if is_gone { Ok(None) } else { Err(self.refusal(path, &reply)) };
+            return if reply.is_not_found() { Ok(None) } else { Err(self.refusal(path, &reply)) };
         } else if reply.is_directory() {
             return Ok(None);
         }
@@ -96,7 +99,10 @@ struct Blob {
 
 impl Blob {
     async fn range(self: Arc<Self>, start: u64) -> Result<Bytes, LakeError> {
-        let reply = self.lake.get(&self.url, &[range(start), (IF_MATCH, format!("\"{}\"", self.version.etag))]).await?;
+        let reply = self
+            .lake
+            .get(&self.url, &[range(start, RANGE_BYTES), (IF_MATCH, format!("\"{}\"", self.version.etag))])
+            .await?;
         match reply.status.as_u16() {
             206 if reply.body.len() as u64 == RANGE_BYTES.min(self.version.size - start) => Ok(reply.body),
             404 | 412 | 416 => Err(LakeError::Changed(self.path.clone())),

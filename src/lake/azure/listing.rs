@@ -4,6 +4,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
@@ -12,8 +13,8 @@ use quick_xml::events::{BytesStart, Event};
 use tokio::sync::{Semaphore, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::AzureLake;
 use super::blob::parse_modified;
+use super::{AzureLake, encode};
 use crate::lake::{Entry, LakeError, Listing, Version};
 
 /// Pages that may be on their way, or waiting to be taken.
@@ -34,13 +35,20 @@ struct Lister {
     lake: Arc<AzureLake>,
     pages: mpsc::Sender<Vec<Entry>>,
     room: Semaphore,
+    has_found: AtomicBool,
 }
 
 impl AzureLake {
     pub(in crate::lake) fn list(self: Arc<Self>, prefix: &str) -> Listing {
         let (pages, mut receiver) = mpsc::channel(1);
-        let (lister, prefix) = (Lister { lake: self, pages, room: Semaphore::new(PAGES_AT_ONCE) }, prefix.to_owned());
-        let listing = AbortOnDropHandle::new(tokio::spawn(async move { lister.walk(prefix).await }));
+        let (lister, prefix) = (
+            Lister { lake: self, pages, room: Semaphore::new(PAGES_AT_ONCE), has_found: false.into() },
+            prefix.to_owned(),
+        );
+        let listing = AbortOnDropHandle::new(tokio::spawn(async move {
+            lister.walk(prefix).await?;
+            if lister.has_found.load(Relaxed) { Ok(()) } else { lister.lake.check_directory().await }
+        }));
         let ending =
             listing.map(|joined| joined.unwrap_or_else(|error| Err(LakeError::Unavailable(error.to_string()))));
         let pages = stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok);
@@ -49,7 +57,23 @@ impl AzureLake {
 
     /// A listing of next to nothing, since a SAS may allow no other question about the container.
     pub(in crate::lake) async fn check(&self) -> Result<(), LakeError> {
-        self.page("~~", "", true).await.map(drop)
+        self.page("~~", "", true).await?;
+        self.check_directory().await
+    }
+
+    /// Only a Data Lake account has directories that can be missing. In any other, one that has no blobs is just empty.
+    async fn check_directory(&self) -> Result<(), LakeError> {
+        let Some(directory) = self.location.directory.strip_suffix('/') else { return Ok(()) };
+        if self.get(&format!("{}/{}", self.url, encode(directory)), &[]).await?.is_not_found() {
+            let account = self.get(&format!("{}?restype=account&comp=properties", self.url), &[]).await?;
+            if account.header("x-ms-is-hns-enabled").is_some_and(|flag| flag.eq_ignore_ascii_case("true")) {
+                return Err(LakeError::RootMissing(format!(
+                    "the directory {} does not exist; check the lake's URL",
+                    self.name
+                )));
+            }
+        }
+        Ok(())
     }
 
     async fn page(&self, prefix: &str, marker: &str, one_level: bool) -> Result<Page, LakeError> {
@@ -95,6 +119,7 @@ impl Lister {
     ) -> Result<(T, String), LakeError> {
         let _room = self.room.acquire().await;
         let mut page = self.lake.page(prefix, marker, one_level).await?;
+        self.has_found.fetch_or(!page.files.is_empty(), Relaxed);
         let kept = keep(&mut page);
         // If nobody listens any more, this task is about to be aborted.
         let _ = self.pages.send(page.files).await;

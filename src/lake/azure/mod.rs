@@ -18,7 +18,7 @@ use object_store::azure::{AzureAuthorizer, AzureCredentialProvider};
 use object_store::client::{HttpClient, HttpConnector, HttpErrorKind, HttpRequestBody, ReqwestConnector};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-pub use blob::RANGE_BYTES;
+pub use blob::first_range;
 pub use credential::{Identity, IdentityKind};
 pub use location::Location;
 use throttle::Throttle;
@@ -53,6 +53,11 @@ struct Reply {
 impl Reply {
     fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
+    }
+
+    /// Of the blob itself, rather than of its container.
+    fn is_not_found(&self) -> bool {
+        self.status == StatusCode::NOT_FOUND && matches!(self.error_code(), "BlobNotFound" | "PathNotFound")
     }
 
     fn error_code(&self) -> &str {

@@ -5,20 +5,25 @@
 //! punctuation, names and white space up to the next value. Since the place fixes which containers are open, bytes
 //! that were valid there once are valid there again: one comparison checks them, and only the values are scanned.
 //!
+//! After some records, `shortcut` adds longer steps over the values that never varied, and notes fixed lengths.
+//!
 //! When no step fits, the general walker takes the record from its start. Shapes are bounded, and one that keeps
 //! missing is left alone for ever longer, so files that do not repeat pay next to nothing.
 
-use foldhash::HashMap;
-use wide::u8x16;
+mod learn;
+mod shortcut;
 
-use super::scan::{self, Scan, block, byte};
-use super::walk::{Walker, member};
+use foldhash::HashMap;
+use wide::{u8x16, u8x32};
+
+use super::scan::{self, Quoted, Scan, block, byte};
+use super::walk::Walker;
 use crate::extract::MAX_DEPTH;
 use crate::extract::frames::{List, Slot, SlotId};
-use crate::extract::tree::{Child, Node, NodeId, Tree};
+use crate::extract::tree::{Node, NodeId, Tree};
+use shortcut::Habits;
 
 const MAX_STEPS: usize = 4096;
-const MAX_STEPS_FROM_ONE_STATE: usize = 8;
 const MAX_STRETCH: usize = 1024;
 const NO_STEP: u32 = u32::MAX;
 
@@ -27,7 +32,11 @@ pub struct Shapes(Vec<Option<Box<Shape>>>);
 
 impl Shapes {
     pub fn new(tree: &Tree) -> Self {
-        Self((0..tree.len()).map(|_| Some(Box::default())).collect())
+        Self(
+            (0..tree.len())
+                .map(|_| Some(Box::new(Shape { habits: Some(Habits::default()), ..Shape::default() })))
+                .collect(),
+        )
     }
 }
 
@@ -40,6 +49,8 @@ struct Shape {
     /// The state after the value at each place.
     states: HashMap<u32, u32>,
     deepest: usize,
+    /// What the first records have shown, until the shortcuts are made.
+    habits: Option<Habits>,
     /// Rises with misses and falls with hits.
     doubt: u32,
     /// Records to leave to the general walker, and how often that has happened.
@@ -53,6 +64,7 @@ enum Turn {
     Element(usize),
 }
 
+#[derive(Clone)]
 struct Step {
     /// The first 32 bytes of the stretch, with a bit in `unused` for each that it lacks.
     head: [u8x16; 2],
@@ -73,6 +85,10 @@ enum Then {
     /// The stretch ends with the opening quote.
     Text,
     Scalar,
+    /// Text that has had this many bytes so far.
+    SizedText {
+        len: u8,
+    },
     /// A container whose children are listed, for the general walker. It lies so deep in the record.
     Listing {
         depth: u8,
@@ -116,8 +132,17 @@ impl Step {
     fn fits(&self, data: &[u8], at: usize) -> bool {
         let Some(window) = data.get(at..at + 32) else { return data[at..].starts_with(&self.stretch) };
         let same = |half: usize| block(window, 16 * half).simd_eq(self.head[half]).to_bitmask();
-        same(0) | same(1) << 16 | self.unused == u32::MAX
-            && (self.stretch.len() <= 32 || data[at + 32..].starts_with(&self.stretch[32..]))
+        same(0) | same(1) << 16 | self.unused == u32::MAX && (self.stretch.len() <= 32 || self.tail_fits(data, at))
+    }
+
+    /// The last 32 bytes overlap those before them, so no length needs a case of its own.
+    #[inline(always)]
+    fn tail_fits(&self, data: &[u8], at: usize) -> bool {
+        let Some(found) = data.get(at..at + self.stretch.len()) else { return false };
+        let same =
+            |(found, known): (&[u8; 32], &[u8; 32])| u8x32::from_array(*found).simd_eq(u8x32::from_array(*known)).all();
+        found.last_chunk().zip(self.stretch.last_chunk()).is_some_and(same)
+            && found[32..].as_chunks().0.iter().zip(self.stretch[32..].as_chunks().0).all(same)
     }
 }
 
@@ -143,30 +168,61 @@ impl Walker<'_> {
             return self.value(at, node, frame, depth);
         }
         let (slots, side) = (self.frames.slots.len(), self.frames.side.len());
-        if let Some(end) = self.predict(&shape.steps, at, frame, depth)? {
+        let predicted = match shape.habits {
+            None => self.predict(&shape.steps, at, frame, depth, |_, _| {})?,
+            Some(_) => self.predict_and_observe(shape, at, frame, depth)?,
+        };
+        if let Some(end) = predicted {
             shape.doubt = shape.doubt.saturating_sub(1);
             return Ok(end);
         }
         self.frames.slots.truncate(slots);
         self.frames.side.truncate(side);
         let end = self.value(at, node, frame, depth)?;
-        shape.missed(self.data, at, self.tree, node);
+        shape.learn(self.data, at, self.tree, node);
+        shape.missed();
         Ok(end)
     }
 
-    /// `None` if the record leaves the known shape.
+    #[cold]
+    fn predict_and_observe(
+        &mut self,
+        shape: &mut Shape,
+        at: usize,
+        frame: SlotId,
+        depth: usize,
+    ) -> Scan<Option<usize>> {
+        let mut habits = shape.habits.take().unwrap_or_default();
+        let end = self.predict(&shape.steps, at, frame, depth, |step, value| habits.observe(step, value));
+        shape.habits = if matches!(end, Ok(Some(_))) { habits.after_record(&mut shape.steps) } else { Some(habits) };
+        end
+    }
+
+    /// `None` if the record leaves the known shape. `observe` is given each step taken, with its value as written.
     #[inline(always)]
-    fn predict(&mut self, steps: &[Step], mut at: usize, frame: SlotId, depth: usize) -> Scan<Option<usize>> {
+    fn predict(
+        &mut self,
+        steps: &[Step],
+        mut at: usize,
+        frame: SlotId,
+        depth: usize,
+        mut observe: impl FnMut(u32, &[u8]),
+    ) -> Scan<Option<usize>> {
         let (data, mut index) = (self.data, 0);
         while let Some(step) = steps.get(index as usize) {
-            index = step.otherwise;
+            let taken = std::mem::replace(&mut index, step.otherwise);
             if !step.fits(data, at) {
                 continue;
             }
             let start = at + step.stretch.len();
             let end = match step.then {
-                Then::Text => {
-                    let text = scan::string(data, start)?;
+                Then::Text | Then::SizedText { .. } => {
+                    let text = match step.then {
+                        Then::SizedText { len } if scan::is_plain_string(data, start, len.into()) => {
+                            Quoted { start, end: start + usize::from(len), escaped: false }
+                        }
+                        _ => scan::string(data, start)?,
+                    };
                     self.open(step, at, frame);
                     if let Some(target) = step.target {
                         let slot = self.text_slot(text);
@@ -189,10 +245,12 @@ impl Walker<'_> {
                 }
                 Then::End => {
                     self.open(step, at, frame);
+                    observe(taken, &[]);
                     return Ok(Some(start));
                 }
                 Then::Unknown => continue,
             };
+            observe(taken, data.get(start..end).unwrap_or_default());
             (at, index) = (end, step.next);
         }
         Ok(None)
@@ -214,109 +272,13 @@ impl Walker<'_> {
 }
 
 impl Shape {
-    /// Learns from a record that did not fit, and that the general walker has since checked.
     #[cold]
-    fn missed(&mut self, data: &[u8], at: usize, tree: &Tree, node: NodeId) {
+    fn missed(&mut self) {
         const TOO_MUCH_DOUBT: u32 = 256;
-        if self.steps.is_empty() {
-            self.steps.push(Step::unknown());
-        }
-        let known = self.steps.len();
-        if known < MAX_STEPS && self.places.len() < MAX_STEPS {
-            let mut lesson = Lesson { shape: self, data, tree, state: Some(0), stretch_start: at, opens: Vec::new() };
-            let root = Target { node, offset: 0, width: tree[node].width };
-            if let Ok(end) = lesson.value(at, 0, Some(root), 0) {
-                lesson.step(end, Then::End, None, 0);
-            }
-        }
         self.doubt += 8;
         if self.doubt > TOO_MUCH_DOUBT {
             self.pauses = (self.pauses + 1).min(10);
             (self.pause, self.doubt) = (16 << self.pauses, TOO_MUCH_DOUBT - 32);
-        }
-    }
-}
-
-struct Lesson<'a> {
-    shape: &'a mut Shape,
-    data: &'a [u8],
-    tree: &'a Tree,
-    /// `None` once the record has outgrown the shape's bounds.
-    state: Option<u32>,
-    stretch_start: usize,
-    opens: Vec<Opening>,
-}
-
-impl Lesson<'_> {
-    fn value(&mut self, at: usize, place: u32, target: Option<Target>, depth: usize) -> Scan {
-        let (data, tree, opener) = (self.data, self.tree, byte(self.data, at));
-        let node = target.map(|target| &tree[target.node]);
-        let is_listing = node.is_some_and(|node| lists(node, opener));
-        if self.state.is_none() || is_listing || !matches!(opener, b'{' | b'[') {
-            match opener {
-                b'"' => self.step(at + 1, Then::Text, target, place),
-                b'{' | b'[' => self.step(at, Then::Listing { depth: depth as u8 }, target, place),
-                _ => self.step(at, Then::Scalar, target, place),
-            }
-            self.stretch_start = scan::value_end(data, at, depth)?;
-            return Ok(self.stretch_start);
-        }
-
-        self.shape.deepest = self.shape.deepest.max(depth);
-        let position = (at - self.stretch_start) as u32;
-        self.opens.extend(target.map(|target| Opening { target, position, is_array: opener == b'[' }));
-        let mut child = |start: usize, turn: Turn, child: Option<Child>| {
-            let target = child.zip(target).map(|(child, parent)| Target {
-                node: child.node,
-                offset: parent.offset + child.offset,
-                width: tree[child.node].width,
-            });
-            let fresh = self.shape.places.len() as u32 + 1;
-            if fresh as usize > MAX_STEPS || matches!(&turn, Turn::Member(name) if name.len() > MAX_STRETCH) {
-                self.state = None;
-            }
-            let place = self.state.map_or(0, |_| *self.shape.places.entry((place, turn)).or_insert(fresh));
-            self.value(start, place, target, depth + 1)
-        };
-        if opener == b'{' {
-            return scan::object(data, at, depth, |name, start| {
-                let turn = Turn::Member(data[name.start..name.end].into());
-                child(start, turn, node.and_then(|node| member(node, data, name)))
-            });
-        }
-        // The elements past the last one that a path names are all one place.
-        let (mut index, all_alike) = (0, node.map_or(0, Node::elements_end));
-        scan::array(data, at, depth, |start| {
-            index += 1;
-            child(start, Turn::Element(all_alike.min(index - 1)), node.and_then(|node| node.element(index - 1)))
-        })
-    }
-
-    /// Adds the step from the current state over the stretch that ends here, unless it is known.
-    fn step(&mut self, end: usize, then: Then, target: Option<Target>, place: u32) {
-        let (stretch, opens) = (&self.data[self.stretch_start..end], std::mem::take(&mut self.opens));
-        let Shape { steps, states, .. } = &mut *self.shape;
-        let Some(state) = self.state.take().filter(|_| stretch.len() <= MAX_STRETCH && steps.len() < MAX_STEPS) else {
-            return;
-        };
-        let following = |&index: &u32| Some(steps[index as usize].otherwise).filter(|&other| other != NO_STEP);
-        let siblings: Vec<u32> = std::iter::successors(Some(state), following).collect();
-        let mut known = siblings.iter().map(|&index| &steps[index as usize]);
-        if let Some(known) = known.find(|step| step.then == then && *step.stretch == *stretch) {
-            self.state = Some(known.next);
-        } else if siblings.len() < MAX_STEPS_FROM_ONE_STATE {
-            let next = *states.entry(place).or_insert_with(|| {
-                steps.push(Step::unknown());
-                steps.len() as u32 - 1
-            });
-            let step = Step::new(stretch, opens.into(), then, target, next);
-            if steps[state as usize].then == Then::Unknown {
-                steps[state as usize] = step;
-            } else {
-                steps[siblings[siblings.len() - 1] as usize].otherwise = steps.len() as u32;
-                steps.push(step);
-            }
-            self.state = Some(next);
         }
     }
 }
