@@ -65,3 +65,14 @@ need_test_services() {
     fi
     export LAKEVIEW_TEST_TOOLS=$cache
 }
+
+# The benchmark's Python and peers. Sets $python.
+need_bench_python() {
+    conda_env bench-python 'python=3.12' pip
+    python=$cache/bench-python/bin/python
+    if ! cmp -s benches/requirements.txt "$cache/bench-python/requirements.txt"; then
+        say "Installing the peers into $cache/bench-python"
+        "$python" -m pip install --quiet --root-user-action ignore --requirement benches/requirements.txt >&2
+        cp benches/requirements.txt "$cache/bench-python"
+    fi
+}

@@ -26,7 +26,7 @@ use crate::text::{did_you_mean, line_at, read_text, sql_name};
 
 pub const DEFAULT_FILE: &str = "lakeview.toml";
 pub const DEFAULT_STATE: &str = ".lakeview";
-pub const DEFAULT_QUERY_MEMORY: usize = 512 << 20;
+pub const DEFAULT_QUERY_MEMORY: usize = 256 << 20;
 const DEFAULT_CACHE: usize = 512 << 20;
 const DEFAULT_RECONCILE: Duration = Duration::from_secs(15 * 60);
 const DEFAULT_POSTGRES: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 5439);

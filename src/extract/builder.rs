@@ -8,9 +8,9 @@ use arrow::array::{
 };
 use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer};
 
-use super::convert::{self, Converted, number, text, time};
+use super::convert::{self, Converted, number, short, text, time};
 use super::fault::{Fault, Place};
-use super::frames::{Document, SIDE, Slot, SlotId};
+use super::frames::{Document, Slot, SlotId};
 use super::value::{Typed, Value};
 use crate::view::{Column, Datatype, View};
 
@@ -161,9 +161,11 @@ impl Builder {
     #[inline(always)]
     pub fn push_slot(&mut self, document: &Document, id: SlotId) -> Result<(), Box<Refusal>> {
         match (self.short_way, document.slot(id), &mut self.values) {
-            // Text that stands in the file as it is has been checked to be UTF-8, and has no more characters than bytes.
+            // Text has no more characters than bytes.
             (ShortWay::Text { length }, Slot::Text { span, .. }, Values::Starts(starts))
-                if span.start < SIDE && span.end - span.start <= length && self.bytes.len() < MAX_COLUMN_BYTES =>
+                if !document.has_broken_text
+                    && span.end - span.start <= length
+                    && self.bytes.len() < MAX_COLUMN_BYTES =>
             {
                 starts.push(self.bytes.len() as i32);
                 document.copy(span, &mut self.bytes);
@@ -176,17 +178,17 @@ impl Builder {
             }
             (ShortWay::Number, Slot::Typed(Typed::Double(number)), Values::F64(vec)) => vec.push(number),
             (ShortWay::Number, Slot::Number(span), Values::I64(vec))
-                if let Some(number) = number::short_integer(document.bytes(span), 18) =>
+                if let Some(number) = short::integer(document.from(span)) =>
             {
                 vec.push(number);
             }
             (ShortWay::Number, Slot::Number(span), Values::I32(vec))
-                if let Some(number) = number::short_integer(document.bytes(span), 9) =>
+                if let Some(Ok(number)) = short::integer(document.from(span)).map(i32::try_from) =>
             {
-                vec.push(number as i32);
+                vec.push(number)
             }
             (ShortWay::Number, Slot::Number(span), Values::F64(vec))
-                if let Some(number) = number::finite(document.bytes(span)) =>
+                if let Some(number) = short::double(document.from(span)) =>
             {
                 vec.push(number);
             }

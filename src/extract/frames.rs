@@ -71,6 +71,8 @@ pub struct OpenList {
 pub struct Frames {
     pub slots: Vec<Slot>,
     pub side: Vec<u8>,
+    /// Whether an escape was half of a surrogate pair. If none was, the text of every slot is UTF-8.
+    pub has_broken_text: bool,
 }
 
 impl Slot {
@@ -95,6 +97,7 @@ impl Frames {
         self.slots.clear();
         self.slots.resize(width as usize, Slot::Absent);
         self.side.clear();
+        self.has_broken_text = false;
     }
 
     /// Sets the value of a frame. Of a repeated key the last wins, so all that an earlier value left is cleared.
@@ -163,7 +166,7 @@ impl Frames {
 
     #[inline]
     pub fn document<'a>(&'a self, source: &'a [u8]) -> Document<'a> {
-        Document { source, slots: &self.slots, side: &self.side }
+        Document { source, slots: &self.slots, side: &self.side, has_broken_text: self.has_broken_text }
     }
 }
 
@@ -173,6 +176,7 @@ pub struct Document<'a> {
     source: &'a [u8],
     slots: &'a [Slot],
     side: &'a [u8],
+    pub has_broken_text: bool,
 }
 
 impl<'a> Document<'a> {
@@ -183,14 +187,21 @@ impl<'a> Document<'a> {
 
     #[inline(always)]
     pub fn bytes(&self, span: Span) -> &'a [u8] {
-        let buffer = if span.start < SIDE { self.source } else { self.side };
-        &buffer[(span.start & !SIDE) as usize..(span.end & !SIDE) as usize]
+        let (rest, len) = self.from(span);
+        &rest[..len]
     }
 
-    /// Appends bytes of the source. Short ones go in one move of fixed size, which needs no call and no loop.
+    /// All the bytes from the span's start on, and its length. Code that reads a fixed number of them needs no loop.
+    #[inline(always)]
+    pub fn from(&self, span: Span) -> (&'a [u8], usize) {
+        let buffer = if span.start < SIDE { self.source } else { self.side };
+        (&buffer[(span.start & !SIDE) as usize..], (span.end - span.start) as usize)
+    }
+
+    /// Appends the bytes. Short ones go in one move of fixed size, which needs no call and no loop.
     #[inline(always)]
     pub fn copy(&self, span: Span, out: &mut Vec<u8>) {
-        let (rest, len) = (&self.source[span.start as usize..], (span.end - span.start) as usize);
+        let (rest, len) = self.from(span);
         match rest.first_chunk::<48>() {
             Some(chunk) if len <= chunk.len() => {
                 let end = out.len() + len;

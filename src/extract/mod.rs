@@ -12,6 +12,7 @@ mod file_columns;
 mod filter;
 mod frames;
 pub mod json;
+mod names;
 mod plan;
 mod route;
 mod rows;

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
+use super::names::Names;
 
 pub type NodeId = u32;
 
@@ -26,9 +26,7 @@ pub struct Node {
     pub any_member: Option<NodeId>,
     /// The same for an array's elements.
     pub any_element: Option<NodeId>,
-    members: HashMap<Box<[u8]>, Child>,
-    /// A bit for the length of each name in `members`, which turns most keys away without hashing them.
-    name_lengths: u64,
+    members: Names,
     elements: Vec<(usize, Child)>,
 }
 
@@ -39,14 +37,15 @@ pub struct Child {
     pub offset: u32,
 }
 
-fn length_bit(name: &[u8]) -> u64 {
-    1 << (name.len() % 64)
-}
-
 impl Node {
-    #[inline]
     pub fn member(&self, name: &[u8]) -> Option<Child> {
-        if self.name_lengths & length_bit(name) == 0 { None } else { self.members.get(name).copied() }
+        self.member_ending(name, name.len())
+    }
+
+    /// For a name that is the last `len` of these bytes. It is found faster if some come before it.
+    #[inline(always)]
+    pub fn member_ending(&self, bytes: &[u8], len: usize) -> Option<Child> {
+        self.members.get(bytes, len)
     }
 
     #[inline]
@@ -56,7 +55,7 @@ impl Node {
 
     /// All children with a fixed place.
     pub fn children(&self) -> impl Iterator<Item = Child> {
-        self.members.values().chain(self.elements.iter().map(|(_, child)| child)).copied()
+        self.members.children().chain(self.elements.iter().map(|(_, child)| *child))
     }
 
     /// The index from which on no element has a fixed place.
@@ -215,14 +214,12 @@ impl Draft {
                 width += self.lay_out(child.node, nodes);
                 child
             };
-            let members: HashMap<Box<[u8]>, Child> =
-                draft.members.named.iter().map(|(name, child)| (name.as_bytes().into(), place(*child))).collect();
+            let members = Names::new(draft.members.named.iter().map(|(name, child)| (name.as_bytes(), place(*child))));
             let elements = draft.elements.named.iter().map(|(index, child)| (*index, place(*child))).collect();
             nodes[id as usize] = Node {
                 width,
                 any_member: draft.members.any.map(|any| self.find(any)),
                 any_element: draft.elements.any.map(|any| self.find(any)),
-                name_lengths: members.keys().fold(0, |bits, name| bits | length_bit(name)),
                 members,
                 elements,
             };

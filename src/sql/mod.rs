@@ -3,6 +3,7 @@
 pub mod dialect;
 pub mod error;
 mod exactness;
+mod memory;
 mod prune;
 mod scan;
 mod schema;
@@ -15,7 +16,6 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
 use datafusion::catalog::{CatalogProvider, MemoryCatalogProvider};
 use datafusion::common::DFSchema;
-use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{ExprSchemable, LogicalPlan};
@@ -230,7 +230,7 @@ pub fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
 async fn start(state: &SessionState, plan: &LogicalPlan, memory: usize) -> Result<Rows, SqlError> {
     let mut state = state.clone();
     state.mark_start_execution();
-    let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(memory)));
+    let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(memory::QueryMemory::new(memory)));
     let task = datafusion::execution::TaskContext::from(&state)
         .with_runtime(runtime.with_max_temp_directory_size(u64::MAX).build_arc()?);
     Ok(execute_stream(state.create_physical_plan(plan).await?, Arc::new(task))?.err_into().boxed())

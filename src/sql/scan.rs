@@ -25,7 +25,7 @@ use super::Progress;
 use super::error::{BAD_DATA, SqlError};
 use super::prune::{self, Pruner};
 use crate::lake::Lake;
-use crate::read::{self, Cache, Chunk, FileResult, Projection, Request};
+use crate::read::{self, BATCH_ROWS, Cache, Chunk, FileResult, Projection, Request};
 use crate::view::View;
 
 #[derive(Clone)]
@@ -153,10 +153,19 @@ impl ExecutionPlan for LakeScan {
             read::read(request, files.boxed())
         };
         let chunks = futures::stream::once(start).flatten();
-        let batches = chunks.map(move |chunk| Ok(checked(chunk.map_err(SqlError::from)?, skips, &progress)?));
-        let batches = batches.try_filter(|batch: &RecordBatch| std::future::ready(batch.num_rows() > 0));
+        let batches = chunks.map(move |chunk| {
+            Ok::<_, datafusion::error::DataFusionError>(checked(chunk.map_err(SqlError::from)?, skips, &progress)?)
+        });
+        let batches = batches.map_ok(|batch| futures::stream::iter(slices(batch).map(Ok))).try_flatten();
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.projection.schema.clone(), batches)))
     }
+}
+
+/// A piece of a file can have very many short rows, and a sort must be able to hold a few batches of what is made of them.
+fn slices(batch: RecordBatch) -> impl Iterator<Item = RecordBatch> {
+    let rows = batch.num_rows();
+    let size = if rows <= 2 * BATCH_ROWS { rows.max(1) } else { BATCH_ROWS };
+    (0..rows).step_by(size).map(move |start| batch.slice(start, size.min(rows - start)))
 }
 
 fn checked(chunk: Chunk, skips_bad_files: bool, progress: &Progress) -> Result<RecordBatch, SqlError> {

@@ -77,6 +77,25 @@ fn a_huge_document_gives_its_array_with_the_parents_around_it() {
 }
 
 #[test]
+fn sorts_and_joins_spill() {
+    let project = Project::with_view(view(&[("$.id", "id", "INT")]));
+    project.write("lake/f", (0..100_000).map(document).collect::<String>());
+    // About 40 MB on each side.
+    let wide = "(SELECT id, repeat(CAST(id + 100000 AS TEXT), 70) AS text FROM t)";
+    for sql in [
+        format!("SELECT count(*) FROM {wide} a JOIN {wide} b ON a.text = b.text WHERE a.id = b.id"),
+        format!(
+            "SELECT count(*) FROM (SELECT id, row_number() OVER (ORDER BY text) AS place FROM {wide}) WHERE place = id + 1"
+        ),
+    ] {
+        assert_eq!(
+            Ran::of(project.query_command("lake", "csv", &sql).args(["--query-memory", "16MB"])).rows(),
+            ["100000"]
+        );
+    }
+}
+
+#[test]
 fn avro_blocks_keep_their_places() {
     let schema = json!({"type": "record", "name": "R", "fields": [{"name": "id", "type": "long"}, {"name": "pad", "type": "string"}]});
     let schema = apache_avro::Schema::parse(schema).unwrap();

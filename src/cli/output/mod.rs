@@ -1,16 +1,16 @@
 //! The formats of `lakeview query`.
 
 mod lines;
+mod parquet;
 mod table;
 
 use std::io::Write;
 use std::path::Path;
+use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use datafusion::parquet::arrow::ArrowWriter;
-use datafusion::parquet::basic::Compression;
-use datafusion::parquet::file::properties::WriterProperties;
-use futures::{StreamExt, TryStreamExt};
+use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use tokio::runtime::Handle;
 
 use crate::sql::{Rows, SqlError};
@@ -39,40 +39,35 @@ pub fn write(format: Format, schema: SchemaRef, rows: Rows, out: &mut (dyn Write
     match format {
         Format::Table => table::write(&schema, blocking(rows), out)?,
         Format::Csv | Format::Jsonl => {
-            let lines = std::sync::Arc::new(lines::Lines::new(format, &schema));
+            let lines = lines::Lines::new(format, &schema);
             let mut header = lines.header();
-            let encoded = rows.map_ok(move |batch| {
-                let lines = lines.clone();
-                let encoding = tokio::spawn(async move { lines.encode(&batch) });
-                async { encoding.await.map_err(|error| SqlError::new(crate::sql::error::IO, error))? }
-            });
             // The header waits for the first rows, so that a query that fails at once prints nothing.
-            for text in blocking(encoded.try_buffered(4).boxed()) {
+            for text in in_parallel(rows, move |batch| Ok(lines.encode(&batch)?)) {
                 let text = text?;
                 out.write_all(&std::mem::take(&mut header))?;
                 out.write_all(&text)?;
             }
             out.write_all(&header)?;
         }
-        Format::Parquet => {
-            let properties = WriterProperties::builder()
-                .set_compression(Compression::SNAPPY)
-                .set_max_row_group_row_count(Some(1 << 17));
-            let mut writer = ArrowWriter::try_new(
-                &mut *out,
-                schema,
-                Some(properties.set_max_row_group_bytes(Some(64 << 20)).build()),
-            )?;
-            for batch in blocking(rows) {
-                writer.write(&batch?)?;
-            }
-            writer.close()?;
-        }
+        Format::Parquet => parquet::write(schema, rows, out)?,
     }
     Ok(out.flush()?)
 }
 
-fn blocking<T>(mut stream: futures::stream::BoxStream<'static, T>) -> impl Iterator<Item = T> {
+/// Encodes several parts at once, and gives them in order.
+fn in_parallel<P: Send + 'static, E: Send + 'static>(
+    parts: BoxStream<'static, Result<P, SqlError>>,
+    encode: impl Fn(P) -> anyhow::Result<E> + Send + Sync + 'static,
+) -> impl Iterator<Item = anyhow::Result<E>> {
+    let encode = Arc::new(encode);
+    let encoded = parts.err_into().map_ok(move |part| {
+        let encode = encode.clone();
+        tokio::spawn(async move { encode(part) }).map(|joined| joined?)
+    });
+    blocking(encoded.try_buffered(3).boxed())
+}
+
+fn blocking<T>(mut stream: BoxStream<'static, T>) -> impl Iterator<Item = T> {
     let runtime = Handle::current();
     std::iter::from_fn(move || runtime.block_on(stream.next()))
 }

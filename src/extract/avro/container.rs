@@ -3,6 +3,8 @@
 use std::io::Read;
 use std::sync::Arc;
 
+use libdeflater::DecompressionError;
+
 use super::cursor::{Cursor, Damage, Decoded};
 use super::schema::Schema;
 use crate::extract::MAX_HELD_BYTES;
@@ -126,7 +128,19 @@ impl Header {
                 let intact = crc32fast::hash(buffer) == u32::from_be_bytes(*checksum);
                 return if intact { Ok(buffer) } else { Err(damaged(&"its checksum is wrong")) };
             }
-            Codec::Deflate => Box::new(flate2::bufread::DeflateDecoder::new(data)),
+            Codec::Deflate => loop {
+                // The block does not tell its size, so the buffer grows until it fits, and stays so for the next.
+                match libdeflater::Decompressor::new().deflate_decompress(data, buffer) {
+                    Ok(size) => return Ok(&buffer[..size]),
+                    Err(DecompressionError::InsufficientSpace) if buffer.len() >= MAX_HELD_BYTES => {
+                        return Err(too_large());
+                    }
+                    Err(DecompressionError::InsufficientSpace) => {
+                        *buffer = vec![0; (4 * buffer.len().max(data.len())).min(MAX_HELD_BYTES)]
+                    }
+                    Err(error) => return Err(damaged(&error)),
+                }
+            },
             Codec::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(data)),
             Codec::Xz => Box::new(liblzma::bufread::XzDecoder::new_multi_decoder(data)),
             Codec::Zstandard => Box::new(zstd::Decoder::with_buffer(data).map_err(|error| damaged(&error))?),

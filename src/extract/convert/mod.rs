@@ -2,6 +2,7 @@
 
 pub mod number;
 mod pattern;
+pub mod short;
 pub mod text;
 pub mod time;
 

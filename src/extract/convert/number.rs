@@ -108,7 +108,7 @@ impl<'a> Digits<'a> {
     }
 }
 
-const POWERS_OF_TEN: [i128; 39] = {
+pub const POWERS_OF_TEN: [i128; 39] = {
     let mut powers = [1; 39];
     let mut power = 1;
     while power < powers.len() {
@@ -160,20 +160,6 @@ pub fn integer(value: Value, datatype: Datatype, scratch: &mut Vec<u8>) -> Conve
         _ => true,
     };
     if fits { Ok(Some(number)) } else { Err(out_of_range(datatype)) }
-}
-
-/// A whole number of at most so many digits, with nothing else to it.
-#[inline(always)]
-pub fn short_integer(text: &[u8], most_digits: usize) -> Option<i64> {
-    let (negative, digits) = split_sign(text);
-    let add = |sum: i64, digit: &u8| digit.is_ascii_digit().then(|| sum * 10 + i64::from(digit - b'0'));
-    let magnitude = Some(digits).filter(|digits| digits.len() <= most_digits)?.iter().try_fold(0, add)?;
-    Some(if negative { -magnitude } else { magnitude })
-}
-
-#[inline(always)]
-pub fn finite(text: &[u8]) -> Option<f64> {
-    fast_float2::parse(text).ok().filter(|number: &f64| number.is_finite())
 }
 
 fn whole_number(value: Value, datatype: Datatype, scratch: &mut Vec<u8>) -> Converted<Option<i64>> {

@@ -1,5 +1,6 @@
 //! JSON: a file's sequence of documents, and JSON embedded in a document.
 
+mod escapes;
 mod outline;
 mod scan;
 mod shape;

@@ -165,11 +165,8 @@ impl Outline {
         }
         let (name, start) = scan::name(data, at)?;
         let wanted = node.and_then(|node| node.any_member.or(walk::member(node, data, name).map(|child| child.node)));
-        let on_the_way = parent.on_the_way && {
-            let mut text = Vec::new();
-            scan::unescape(&data[name.start..name.end], &mut text);
-            self.streamed.as_ref().is_some_and(|names| names[level].as_bytes() == text)
-        };
+        let leads_on = |names: &Vec<String>| names[level].as_bytes() == name.decoded(data);
+        let on_the_way = parent.on_the_way && self.streamed.as_ref().is_some_and(leads_on);
         self.value(data, (at, start), wanted, on_the_way, lines)
     }
 

@@ -4,6 +4,7 @@
 
 use wide::u8x16;
 
+use super::escapes;
 use crate::extract::MAX_DEPTH;
 
 /// A breach of the grammar. It is small, so that results come back in registers.
@@ -62,13 +63,17 @@ pub fn byte(data: &[u8], at: usize) -> u8 {
 /// The 16 bytes from there, with zeros past the end.
 #[inline(always)]
 pub fn block(data: &[u8], at: usize) -> u8x16 {
+    // A number comes back in registers. A vector would come back in memory, and take the usual case there with it.
     #[cold]
-    fn padded(data: &[u8], at: usize) -> u8x16 {
-        u8x16::from_array(std::array::from_fn(|index| byte(data, at + index)))
+    #[inline(never)]
+    fn padded(data: &[u8], at: usize) -> u128 {
+        let (rest, mut bytes) = (data.get(at..).unwrap_or_default(), [0; 16]);
+        bytes[..rest.len()].copy_from_slice(rest);
+        u128::from_le_bytes(bytes)
     }
     match data.get(at..at + 16).and_then(|bytes| bytes.try_into().ok()) {
         Some(bytes) => u8x16::from_array(bytes),
-        None => padded(data, at),
+        None => wide::bytemuck::cast(padded(data, at).to_le()),
     }
 }
 
@@ -113,7 +118,7 @@ pub struct Quoted {
 
 /// A bit for each of the next 16 bytes that a string cannot simply hold.
 #[inline(always)]
-fn specials(data: &[u8], at: usize) -> u32 {
+pub fn specials(data: &[u8], at: usize) -> u32 {
     let bytes = block(data, at);
     (equal(bytes, b'"') | equal(bytes, b'\\') | at_most(bytes, 0x1f)).to_bitmask()
 }
@@ -130,80 +135,71 @@ pub fn is_plain_string(data: &[u8], start: usize, len: usize) -> bool {
     special | specials(data, at) & ((1 << (end - at)) - 1) == 0 && byte(data, end) == b'"'
 }
 
+/// The first byte from there on that a string cannot simply hold. Past the end of the data, that is the end.
+#[inline(always)]
+pub fn plain_end(data: &[u8], mut at: usize) -> usize {
+    loop {
+        match specials(data, at) {
+            0 => at += 16,
+            special => return at + special.trailing_zeros() as usize,
+        }
+    }
+}
+
 /// `start` is just past the opening quote.
 #[inline(always)]
 pub fn string(data: &[u8], start: usize) -> Scan<Quoted> {
-    let (mut at, mut escaped) = (start, false);
-    loop {
-        let special = specials(data, at);
-        if special == 0 {
-            at += 16;
-            continue;
-        }
-        at += special.trailing_zeros() as usize;
-        match byte(data, at) {
-            b'"' => return Ok(Quoted { start, end: at, escaped }),
-            b'\\' => (at, escaped) = (escape_end(data, at)?, true),
-            _ => return Err(breach(data, at, BreachKind::Control)),
-        }
+    #[inline(never)]
+    fn checked_end(data: &[u8], at: usize) -> Scan {
+        Ok(escapes::read(data, at, None)?.0)
+    }
+    let end = plain_end(data, start);
+    match byte(data, end) {
+        b'"' => Ok(Quoted { start, end, escaped: false }),
+        _ => Ok(Quoted { start, end: checked_end(data, end)?, escaped: true }),
     }
 }
 
-#[inline(always)]
-fn escape_end(data: &[u8], at: usize) -> Scan {
-    match byte(data, at + 1) {
-        b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't' => Ok(at + 2),
-        b'u' => match (at + 2..at + 6).find(|&digit| !byte(data, digit).is_ascii_hexdigit()) {
-            None => Ok(at + 6),
-            Some(wrong) => Err(breach(data, wrong, BreachKind::Escape)),
-        },
-        _ => Err(breach(data, at + 1, BreachKind::Escape)),
-    }
-}
-
-/// Decodes the content of a checked string. Half a surrogate pair gives bytes that are not UTF-8, and so an error
-/// only for a column that reads it.
-pub fn unescape(mut text: &[u8], out: &mut Vec<u8>) {
-    let unit = |digits: &[u8]| {
-        digits[..4].iter().fold(0, |unit, &digit| unit * 16 + (digit as char).to_digit(16).unwrap_or(0))
-    };
-    out.reserve(text.len());
-    loop {
-        let plain = run_end(text, 0, |bytes| !(equal(bytes, b'\\') | equal(bytes, 0)));
-        out.extend_from_slice(&text[..plain]);
-        let [_, letter, rest @ ..] = &text[plain..] else { return };
-        text = rest;
-        match letter {
-            b'b' => out.push(0x08),
-            b'f' => out.push(0x0c),
-            b'n' => out.push(b'\n'),
-            b'r' => out.push(b'\r'),
-            b't' => out.push(b'\t'),
-            b'u' => {
-                let mut code = unit(text);
-                text = &text[4..];
-                if let (0xD800..0xDC00, [b'\\', b'u', next @ ..]) = (code, text)
-                    && let low @ 0xDC00..0xE000 = unit(next)
-                {
-                    code = 0x10000 + ((code - 0xD800) << 10) + (low - 0xDC00);
-                    text = &next[4..];
-                }
-                match char::from_u32(code) {
-                    Some(character) => out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes()),
-                    None => out.extend_from_slice(&[0xED, 0x80 | (code >> 6) as u8 & 0x3F, 0x80 | code as u8 & 0x3F]),
-                }
-            }
-            same => out.push(*same),
-        }
+impl Quoted {
+    /// The text, with its escapes decoded.
+    #[cold]
+    pub fn decoded(self, data: &[u8]) -> Vec<u8> {
+        let mut text = Vec::new();
+        let _checked_before = escapes::decode(data, self.start, &mut text);
+        text
     }
 }
 
 /// The end of a number, `true`, `false` or `null`.
 #[inline(always)]
 pub fn scalar_end(data: &[u8], start: usize) -> Scan {
-    let digits_end = |at: usize| match run_end(data, at, |bytes| at_most(bytes - u8x16::splat(b'0'), 9)) {
-        end if end > at => Ok(end),
-        _ => Err(breach(data, at, BreachKind::Number)),
+    // One look finds the end of a plain number. Whether it is one is settled aside, while the processor goes on.
+    let bits = |marks: fn(u8x16) -> u8x16| {
+        marks(block(data, start)).to_bitmask() | marks(block(data, start + 16)).to_bitmask() << 16
+    };
+    let sign = u32::from(byte(data, start) == b'-');
+    let len = (bits(|bytes| digits(bytes) | equal(bytes, b'.')) | sign).trailing_ones();
+    let (end, first) = (start + len as usize, start + sign as usize);
+    let points = bits(|bytes| equal(bytes, b'.')) & !u32::MAX.unbounded_shl(len);
+    let has_digits =
+        (len > sign) & (points & (points.wrapping_sub(1) | 1 << sign | 1u32.unbounded_shl(len.wrapping_sub(1))) == 0);
+    let has_leading_zero = (byte(data, first) == b'0') & byte(data, first + 1).is_ascii_digit();
+    if has_digits & !has_leading_zero & (len < 32) & (byte(data, end) | 0x20 != b'e') {
+        Ok(end)
+    } else {
+        any_scalar_end(data, start)
+    }
+}
+
+#[inline(always)]
+fn digits(bytes: u8x16) -> u8x16 {
+    at_most(bytes - u8x16::splat(b'0'), 9)
+}
+
+#[inline(never)]
+fn any_scalar_end(data: &[u8], start: usize) -> Scan {
+    let digits_end = |at: usize| {
+        Some(run_end(data, at, digits)).filter(|end| *end > at).ok_or_else(|| breach(data, at, BreachKind::Number))
     };
     let first = start + usize::from(byte(data, start) == b'-');
     if !byte(data, first).is_ascii_digit() {

@@ -1,5 +1,6 @@
 //! The general walker: one pass over a JSON value that checks all of it and keeps what the tree asks for.
 
+use super::escapes;
 use super::scan::{self, BreachKind, Quoted, Scan, breach, byte};
 use super::shape::Shapes;
 use crate::extract::frames::{Frames, List, OpenList, Slot, SlotId, Span};
@@ -19,14 +20,11 @@ pub struct Walker<'a> {
 /// The child that a member's name leads to.
 #[inline(always)]
 pub fn member(node: &Node, data: &[u8], name: Quoted) -> Option<Child> {
-    #[cold]
-    fn by_escaped_name(node: &Node, escaped: &[u8]) -> Option<Child> {
-        let mut name = Vec::new();
-        scan::unescape(escaped, &mut name);
-        node.member(&name)
+    if name.escaped {
+        node.member(&name.decoded(data))
+    } else {
+        node.member_ending(&data[..name.end], name.end - name.start)
     }
-    let written = &data[name.start..name.end];
-    if name.escaped { by_escaped_name(node, written) } else { node.member(written) }
 }
 
 impl Walker<'_> {
@@ -35,17 +33,23 @@ impl Walker<'_> {
         self.origin + at as u32
     }
 
+    /// Reads a string from just past its opening quote. Returns its content, and its closing quote.
     #[inline(always)]
-    fn span(&mut self, text: Quoted) -> Span {
-        match text.escaped {
-            false => Span { start: self.offset(text.start), end: self.offset(text.end) },
-            true => self.frames.aside(|side| scan::unescape(&self.data[text.start..text.end], side)),
+    pub(super) fn text(&mut self, start: usize) -> Scan<(Span, usize)> {
+        let end = scan::plain_end(self.data, start);
+        if byte(self.data, end) == b'"' {
+            return Ok((self.span(start, end), end));
         }
+        let mut decoded = Ok((0, true));
+        let span = self.frames.aside(|side| decoded = escapes::decode(self.data, start, side));
+        let (end, is_unicode) = decoded?;
+        self.frames.has_broken_text |= !is_unicode;
+        Ok((span, end))
     }
 
     #[inline(always)]
-    pub(super) fn text_slot(&mut self, text: Quoted) -> Slot {
-        Slot::Text { at: self.offset(text.start), span: self.span(text) }
+    pub(super) fn span(&self, start: usize, end: usize) -> Span {
+        Span { start: self.offset(start), end: self.offset(end) }
     }
 
     #[inline(always)]
@@ -53,7 +57,7 @@ impl Walker<'_> {
         match byte(self.data, start) {
             b'n' => Slot::Null,
             letter @ (b't' | b'f') => Slot::Bool { at: self.offset(start), value: letter == b't' },
-            _ => Slot::Number(Span { start: self.offset(start), end: self.offset(end) }),
+            _ => Slot::Number(self.span(start, end)),
         }
     }
 
@@ -64,8 +68,8 @@ impl Walker<'_> {
             b'{' => return self.object(at, node, frame, depth),
             b'[' => return self.array(at, node, frame, depth),
             b'"' => {
-                let text = scan::string(self.data, at + 1)?;
-                (self.text_slot(text), text.end + 1)
+                let (span, quote) = self.text(at + 1)?;
+                (Slot::Text { at: self.offset(at), span }, quote + 1)
             }
             _ => {
                 let end = scan::scalar_end(self.data, at)?;
@@ -106,7 +110,7 @@ impl Walker<'_> {
         };
         let mut open = OpenList::default();
         let end = scan::object(data, start, depth, |name, value| {
-            let name = self.span(name);
+            let name = if name.escaped { self.text(name.start)?.0 } else { self.span(name.start, name.end) };
             self.listed(value, &mut open, name, any, depth + 1)
         })?;
         let list = self.frames.without_repeats(self.source, open.list, self.tree[any].width);

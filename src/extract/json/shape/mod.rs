@@ -16,10 +16,10 @@ mod shortcut;
 use foldhash::HashMap;
 use wide::{u8x16, u8x32};
 
-use super::scan::{self, Quoted, Scan, block, byte};
+use super::scan::{self, Scan, block, byte};
 use super::walk::Walker;
 use crate::extract::MAX_DEPTH;
-use crate::extract::frames::{List, Slot, SlotId};
+use crate::extract::frames::{List, Slot, SlotId, Span};
 use crate::extract::tree::{Node, NodeId, Tree};
 use shortcut::Habits;
 
@@ -217,18 +217,22 @@ impl Walker<'_> {
             let start = at + step.stretch.len();
             let end = match step.then {
                 Then::Text | Then::SizedText { .. } => {
-                    let text = match step.then {
+                    let (span, quote) = match step.then {
                         Then::SizedText { len } if scan::is_plain_string(data, start, len.into()) => {
-                            Quoted { start, end: start + usize::from(len), escaped: false }
+                            (self.span(start, start + usize::from(len)), start + usize::from(len))
                         }
-                        _ => scan::string(data, start)?,
+                        _ if step.target.is_some() => self.text(start)?,
+                        _ => (Span::default(), scan::string(data, start)?.end),
                     };
                     self.open(step, at, frame);
                     if let Some(target) = step.target {
-                        let slot = self.text_slot(text);
-                        self.frames.put(frame + target.offset, target.width, slot);
+                        self.frames.put(
+                            frame + target.offset,
+                            target.width,
+                            Slot::Text { at: self.offset(start), span },
+                        );
                     }
-                    text.end + 1
+                    quote + 1
                 }
                 Then::Scalar => {
                     let Ok(end) = scan::scalar_end(data, start) else { continue };
