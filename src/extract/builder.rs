@@ -12,6 +12,7 @@ use super::convert::{self, Converted, number, short, text, time};
 use super::fault::{Fault, Place};
 use super::frames::{Document, Slot, SlotId};
 use super::value::{Typed, Value};
+use crate::view::time_format::TimeFormat;
 use crate::view::{Column, Datatype, View};
 
 /// Arrow's offsets end at 2 GiB. Batches are closed long before this, so only one document can reach it.
@@ -89,6 +90,7 @@ enum ShortWay {
     None,
     Text { length: u32 },
     Number,
+    IsoTimestamp,
 }
 
 enum Values {
@@ -119,8 +121,11 @@ macro_rules! with_vec {
 
 /// Takes the vector, and leaves one with room for as much again.
 fn take<T>(vec: &mut Vec<T>) -> Vec<T> {
-    let mut taken = std::mem::replace(vec, Vec::with_capacity(vec.len() + vec.len() / 8));
-    if taken.capacity() > taken.len() + taken.len() / 4 {
+    // An unchanged capacity lets the allocator hand back the memory of an earlier batch.
+    let is_snug = vec.capacity() <= vec.len() + vec.len() / 4;
+    let room = if is_snug { vec.capacity() } else { vec.len() + vec.len() / 8 };
+    let mut taken = std::mem::replace(vec, Vec::with_capacity(room));
+    if !is_snug {
         taken.shrink_to_fit();
     }
     taken
@@ -148,6 +153,9 @@ impl Builder {
             _ if column.extract.is_some() => ShortWay::None,
             Datatype::Text { length } => ShortWay::Text { length: length.unwrap_or(u32::MAX) },
             Datatype::Integer | Datatype::BigInt | Datatype::Double => ShortWay::Number,
+            Datatype::Timestamp if matches!(column.formats[..], [TimeFormat::Iso, ..]) && column.timezone.is_none() => {
+                ShortWay::IsoTimestamp
+            }
             _ => ShortWay::None,
         };
         Self { column, values, short_way, bytes: Vec::new(), nulls: Vec::new(), scratch: Vec::new() }
@@ -191,6 +199,11 @@ impl Builder {
                 if let Some(number) = short::double(document.from(span)) =>
             {
                 vec.push(number);
+            }
+            (ShortWay::IsoTimestamp, Slot::Text { span, .. }, Values::I64(vec))
+                if let Some(micros) = time::iso_utc(document.bytes(span)) =>
+            {
+                vec.push(micros);
             }
             _ => return self.push(document.found(id)),
         }

@@ -50,6 +50,12 @@ impl Rows {
     /// Applies the path of the next level to the node of this one.
     fn descend(&mut self, plan: &Plan, document: &Document, level: usize, frame: SlotId) -> Result<(), Box<Fault>> {
         let route = &plan.levels[level];
+        // The usual level, such as `$`, leads to one object.
+        if let Some(frame) = route.offset().map(|offset| frame + offset)
+            && let Slot::Object { .. } = document.slot(frame)
+        {
+            return self.enter(plan, document, level + 1, Found { frame, key: Key::AsWritten });
+        }
         let mut finds = std::mem::take(&mut self.level_finds[level]);
         finds.clear();
         route.select(document, frame, frame, &mut |found| match document.slot(found.frame) {
@@ -61,11 +67,7 @@ impl Rows {
             _ => finds.push(found),
         });
         for &found in &finds {
-            self.nodes[level + 1] = Some(found);
-            match level + 1 == plan.levels.len() {
-                true => self.row(plan, document)?,
-                false => self.descend(plan, document, level + 1, found.frame)?,
-            }
+            self.enter(plan, document, level + 1, found)?;
         }
         if finds.is_empty() && plan.view.outer && (level > 0 || self.stretch.is_none()) {
             self.nodes[level + 1..].fill(None);
@@ -73,6 +75,16 @@ impl Rows {
         }
         self.level_finds[level] = finds;
         Ok(())
+    }
+
+    #[inline(always)]
+    fn enter(&mut self, plan: &Plan, document: &Document, level: usize, node: Found) -> Result<(), Box<Fault>> {
+        self.nodes[level] = Some(node);
+        if level == plan.levels.len() {
+            self.row(plan, document)
+        } else {
+            self.descend(plan, document, level, node.frame)
+        }
     }
 
     #[inline]

@@ -17,6 +17,9 @@ use crate::extract::{Extractor, Fault, MAX_HELD_BYTES, Place};
 /// A longer document is read in two passes, so that memory stays flat.
 const WHOLE_DOCUMENT_BYTES: usize = 8 << 20;
 
+/// Short documents are read this many bytes at a time, which stay in the core's own cache through all passes over them.
+const CACHED_BYTES: usize = 256 << 10;
+
 pub fn read(window: &mut Window, file: &mut FileRows) -> Result<(), Stop> {
     let mut reader = Reader { window, file, position: Position::BetweenValues, line: 1, lead_in: None };
     let mut least = PIECE_BYTES;
@@ -28,7 +31,9 @@ pub fn read(window: &mut Window, file: &mut FileRows) -> Result<(), Stop> {
         if !progressed && least == WHOLE_DOCUMENT_BYTES {
             reader.huge_document()?;
         } else if !progressed {
-            least = WHOLE_DOCUMENT_BYTES;
+            least = if least < PIECE_BYTES { PIECE_BYTES } else { WHOLE_DOCUMENT_BYTES };
+        } else if least < WHOLE_DOCUMENT_BYTES {
+            least = (32 * reader.window.data().len()).clamp(CACHED_BYTES, PIECE_BYTES);
         }
         reader.file.pass_on_if_full()?;
     }
@@ -78,7 +83,7 @@ impl Reader<'_, '_, '_> {
     /// Reads the whole documents of one window. `false` if the first document does not fit into it.
     fn round(&mut self, least: usize) -> Result<bool, Stop> {
         let hands = if self.lead_in.is_some() { self.file.crew().hands() } else { 1 };
-        self.window.fill(least.max(if hands > 1 { 2 * hands * PIECE_BYTES } else { 0 }))?;
+        self.window.fill(least.max(if hands > 1 { hands * PIECE_BYTES } else { 0 }))?;
         let (data, ends_file) = (self.window.data(), self.window.ends_file());
         let pieces = self.cut(data, hands);
         let walked = self.file.crew().walk(&pieces, |extractor, (range, position)| {

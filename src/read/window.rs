@@ -8,7 +8,7 @@ use super::Stop;
 use crate::extract::{Fault, Place};
 use crate::lake::LakeError;
 
-/// What one core takes at a time. It stays in that core's cache between the read and the walk.
+/// What one core takes at a time.
 pub const PIECE_BYTES: usize = 1 << 20;
 
 /// Each read is offered this much more, since a decoder writes only whole characters.
@@ -80,7 +80,7 @@ impl<'a> Window<'a> {
         }
         if self.buffer.len() < wanted + LONGEST_CHARACTER {
             // Fresh zeroed memory costs nothing until it is written, unlike a resize.
-            let old = std::mem::replace(self.buffer, vec![0; wanted + LONGEST_CHARACTER]);
+            let old = std::mem::replace(self.buffer, vec![0; wanted.max(4 * PIECE_BYTES) + LONGEST_CHARACTER]);
             self.buffer[..self.end - self.start].copy_from_slice(&old[self.start..self.end]);
         } else {
             self.buffer.copy_within(self.start..self.end, 0);

@@ -104,6 +104,9 @@ impl Engine {
         options.sql_parser.map_string_types_to_utf8view = false;
         // A hash join then builds all of its table before its first row, so it can be run again if that does not fit.
         options.optimizer.repartition_joins = false;
+        // Reading files keeps a few cores busy by itself, and spreading its rows over them would only add copies.
+        options.optimizer.enable_round_robin_repartition =
+            self.cache.is_some() || options.execution.target_partitions > 4;
 
         let schemas = MemoryCatalogProvider::new();
         for source in &self.catalog.sources {

@@ -1,6 +1,5 @@
 //! Dates and times: read as written, then placed in UTC.
 
-use chrono::NaiveDate;
 use jiff::tz::AmbiguousOffset;
 use jiff::{SignedDuration, civil};
 
@@ -39,6 +38,7 @@ pub fn time(value: Value, column: &Column, scratch: &mut Vec<u8>) -> Converted<O
     Ok(moment(value, column, scratch)?.map(|moment| moment.micros))
 }
 
+#[inline]
 pub fn timestamp(value: Value, column: &Column, scratch: &mut Vec<u8>) -> Converted<Option<i64>> {
     let Some(moment) = moment(value, column, scratch)? else { return Ok(None) };
     let local = moment.days * MICROS_PER_DAY + moment.micros;
@@ -65,6 +65,14 @@ pub fn timestamp(value: Value, column: &Column, scratch: &mut Vec<u8>) -> Conver
         return Err(OutOfCalendar.into());
     }
     Ok(Some(if column.datatype == Datatype::SecondDate { utc - utc.rem_euclid(MICROS_PER_SECOND) } else { utc }))
+}
+
+/// The usual timestamp, which has no offset from UTC to mind.
+#[inline]
+pub fn iso_utc(text: &[u8]) -> Option<i64> {
+    iso_timestamp(text)
+        .filter(|moment| matches!(moment.offset, None | Some(0)))
+        .map(|moment| moment.days * MICROS_PER_DAY + moment.micros)
 }
 
 #[inline(always)]
@@ -146,11 +154,23 @@ pub fn offset_seconds(sign: u8, hours: u32, minutes: u32, seconds: u32) -> Optio
     Some(if sign == b'-' { -size } else { size })
 }
 
+/// `None` if there is no such day. A library's date type costs a tenth of a whole scan here.
+#[inline(always)]
+fn epoch_days(year: u32, month: u32, day: u32) -> Option<i64> {
+    const BEFORE_MONTH: [u32; 13] = [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365];
+    let is_leap = year.is_multiple_of(4) & (!year.is_multiple_of(100) | year.is_multiple_of(400));
+    let before =
+        |month: u32| Some(BEFORE_MONTH.get(month.checked_sub(1)? as usize)? + u32::from(is_leap & (month > 2)));
+    let (years, day_of_year) = (year.checked_sub(1)?, before(month)? + day.checked_sub(1)?);
+    let since_year_one = 365 * years + years / 4 - years / 100 + years / 400 + day_of_year;
+    (day_of_year < before(month + 1)?).then(|| CALENDAR.start() + i64::from(since_year_one))
+}
+
 #[inline(always)]
 fn iso_timestamp(text: &[u8]) -> Option<Moment> {
     let &[c1, c2, y1, y2, b'-', m1, m2, b'-', d1, d2, ref rest @ ..] = text else { return None };
     let year = two_digits(c1, c2)? * 100 + two_digits(y1, y2)?;
-    let days = NaiveDate::from_ymd_opt(year as i32, two_digits(m1, m2)?, two_digits(d1, d2)?)?.to_epoch_days().into();
+    let days = epoch_days(year, two_digits(m1, m2)?, two_digits(d1, d2)?)?;
     let (micros, rest) = match rest {
         [] => (0, rest),
         [b'T' | b't' | b' ', clock @ ..] => iso_clock(clock)?,
@@ -187,4 +207,18 @@ fn iso_clock(text: &[u8]) -> Option<(i64, &[u8])> {
     let [b'.' | b',', rest @ ..] = rest else { return Some((micros, rest)) };
     let (digits, rest) = rest.split_at(rest.iter().take_while(|byte| byte.is_ascii_digit()).count());
     (!digits.is_empty()).then(|| (micros + fraction_micros(digits), rest))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn days_agree_with_the_calendar() {
+        for year in [1, 4, 100, 1600, 1900, 1969, 1970, 2000, 2023, 2024, 2100, 9999] {
+            for (month, day) in (0..14).flat_map(|month| (0..33).map(move |day| (month, day))) {
+                let expected =
+                    chrono::NaiveDate::from_ymd_opt(year as i32, month, day).map(|date| date.to_epoch_days().into());
+                assert_eq!(super::epoch_days(year, month, day), expected);
+            }
+        }
+    }
 }
