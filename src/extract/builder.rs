@@ -30,6 +30,11 @@ impl Arrays {
         Self { rows, columns: self.columns.iter().map(|column| column.slice(from, rows)).collect() }
     }
 
+    /// Gives up spare room, in the arrays that nothing else shares.
+    pub fn shrink_to_fit(&mut self) {
+        self.columns.iter_mut().for_each(arrow::array::Array::shrink_to_fit);
+    }
+
     pub fn bytes(&self) -> usize {
         self.columns.iter().map(|column| column.get_array_memory_size()).sum()
     }
@@ -119,16 +124,10 @@ macro_rules! with_vec {
     };
 }
 
-/// Takes the vector, and leaves one with room for as much again.
+/// Takes the vector, and leaves one with the same room, so that the allocator can hand back an earlier batch's memory.
 fn take<T>(vec: &mut Vec<T>) -> Vec<T> {
-    // An unchanged capacity lets the allocator hand back the memory of an earlier batch.
-    let is_snug = vec.capacity() <= vec.len() + vec.len() / 4;
-    let room = if is_snug { vec.capacity() } else { vec.len() + vec.len() / 8 };
-    let mut taken = std::mem::replace(vec, Vec::with_capacity(room));
-    if !is_snug {
-        taken.shrink_to_fit();
-    }
-    taken
+    let room = if vec.len() < vec.capacity() / 8 { vec.capacity() / 2 } else { vec.capacity() };
+    std::mem::replace(vec, Vec::with_capacity(room))
 }
 
 /// Pushes the value if there is one, and tells whether there was.

@@ -9,7 +9,7 @@ use crate::extract::avro::{Header, cut_short};
 use crate::extract::{Fault, MAX_HELD_BYTES, Place};
 
 /// A run ends at either bound. Compression can put very many records into few bytes.
-const RUN_RECORDS: u64 = 16_384;
+const RUN_RECORDS: u64 = 2048;
 const RUN_BYTES: usize = PIECE_BYTES / 2;
 
 pub fn read(window: &mut Window, file: &mut FileRows) -> Result<(), Stop> {

@@ -84,7 +84,8 @@ impl Packer {
 
     /// Sends the files that are done, and returns the rows that come after theirs.
     pub fn flush(&mut self) -> Result<Arrays, Stop> {
-        let all = self.crew.own.rows().finish();
+        let mut all = self.crew.own.rows().finish();
+        self.shared.prepare_to_keep(&mut all);
         let done_rows = std::mem::take(&mut self.done_rows);
         self.since = Instant::now();
         if self.outcomes.is_empty() {
@@ -136,7 +137,8 @@ impl FileRows<'_> {
 
     /// Adds a helper's rows, after all those so far.
     pub fn append(&mut self, rows: Option<Arrays>) -> Result<(), Stop> {
-        let Some(rows) = rows else { return Ok(()) };
+        let Some(mut rows) = rows else { return Ok(()) };
+        self.packer.shared.prepare_to_keep(&mut rows);
         self.pass_on_own()?;
         self.pass_on(rows)
     }

@@ -28,11 +28,12 @@ pub use cache::Cache;
 pub use projection::{Projection, facts};
 pub use spool::{Batches, Spool};
 
-use crate::extract::Fault;
+use crate::extract::{Arrays, Fault};
 use crate::lake::{Lake, LakeError, Listing, Version};
 use crate::view::View;
 
-pub const BATCH_ROWS: usize = 8192;
+/// Larger batches are no faster, and touch more fresh memory, which on a virtual machine is dear.
+pub const BATCH_ROWS: usize = 3072;
 
 pub struct Request {
     pub lake: Lake,
@@ -136,6 +137,12 @@ struct Shared {
 }
 
 impl Shared {
+    fn prepare_to_keep(&self, rows: &mut Arrays) {
+        if self.cache.is_some() || self.request.whole_files {
+            rows.shrink_to_fit();
+        }
+    }
+
     fn check_wanted(&self) -> Result<(), Stop> {
         let has_enough = self.request.limit.is_some_and(|limit| self.rows_sent.load(Relaxed) >= limit);
         if has_enough || self.chunks.is_closed() { Err(Stop::Unwanted) } else { Ok(()) }

@@ -164,7 +164,7 @@ impl ExecutionPlan for LakeScan {
 /// A piece of a file can have very many short rows, and a sort must be able to hold a few batches of what is made of them.
 fn slices(batch: RecordBatch) -> impl Iterator<Item = RecordBatch> {
     let rows = batch.num_rows();
-    let size = if rows <= 2 * BATCH_ROWS { rows.max(1) } else { BATCH_ROWS };
+    let size = if rows <= 4 * BATCH_ROWS { rows.max(1) } else { BATCH_ROWS };
     (0..rows).step_by(size).map(move |start| batch.slice(start, size.min(rows - start)))
 }
 
