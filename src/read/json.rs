@@ -89,7 +89,7 @@ impl Reader<'_, '_, '_> {
         let walked = self.file.crew().walk(&pieces, |extractor, (range, position)| {
             let (piece, is_last) = (&data[range.clone()], ends_file && range.end == data.len());
             let reach = extractor.json(piece, *position, is_last)?;
-            Ok((reach, if is_last { 0 } else { count_lines(&piece[..reach.bytes]) }))
+            Ok((reach, if is_last { 0 } else { reach.lines.unwrap_or_else(|| count_lines(&piece[..reach.bytes])) }))
         });
 
         let mut done = 0;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use apache_avro::types::Value as Avro;
 use arrow::array::AsArray;
 use jsonpath_rust::JsonPath;
-use lakeview::extract::json::{Outline, Position};
+use lakeview::extract::json::{Outline, Position, count_lines};
 use lakeview::extract::{Extractor, Fault, Plan};
 use lakeview::view::View;
 use rand::prelude::*;
@@ -165,6 +165,7 @@ fn extract_in_pieces(extractor: &mut Extractor, text: &[u8], random: &mut StdRng
     while end < text.len() {
         end = text.len().min(end + random.random_range(1..400));
         let reach = extractor.json(&text[start..end], position, end == text.len())?;
+        assert!(reach.lines.is_none_or(|lines| lines == count_lines(&text[start..start + reach.bytes])));
         (start, position) = (start + reach.bytes, reach.position);
     }
     Ok(())

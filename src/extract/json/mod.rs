@@ -37,6 +37,8 @@ pub struct Reach {
     pub position: Position,
     /// The start of the last document that was read whole.
     pub last_document: Option<usize>,
+    /// The line breaks in `bytes`, if they are known without a search.
+    pub lines: Option<u64>,
 }
 
 impl From<Breach> for Box<Fault> {
@@ -61,12 +63,16 @@ impl Extractor {
     /// Appends the rows of the whole documents in a piece of a file. The last piece must leave nothing over.
     pub fn json(&mut self, data: &[u8], mut position: Position, ends_file: bool) -> Result<Reach, Box<Fault>> {
         let data = checked_utf8(data, ends_file)?;
-        let (mut at, mut last_document) = (0, None);
+        let (mut at, mut last_document, mut lines) = (0, None, 0);
+        self.shapes.all_on_one_line = true;
         let unwraps = self.plan.view.unwraps_top_array();
         loop {
-            at = space_end(data, at);
+            let gap = at..space_end(data, at);
+            (at, lines) = (gap.end, lines + data[gap].iter().filter(|byte| **byte == b'\n').count() as u64);
+            let reach =
+                Reach { bytes: at, position, last_document, lines: self.shapes.all_on_one_line.then_some(lines) };
             if at == data.len() && (!ends_file || position == Position::BetweenValues) {
-                return Ok(Reach { bytes: at, position, last_document });
+                return Ok(reach);
             }
             (at, position) = match (position, byte(data, at)) {
                 (Position::BetweenValues, b'[') if unwraps => (at + 1, Position::AfterBracket),
@@ -80,7 +86,7 @@ impl Extractor {
                     let end = match self.walk_document(data, at, in_array, ends_file) {
                         Ok(end) => end,
                         Err(Breach { kind: BreachKind::End, .. }) if !ends_file => {
-                            return Ok(Reach { bytes: at, position, last_document });
+                            return Ok(reach);
                         }
                         Err(breach) => return Err(fault_of(data, breach)),
                     };

@@ -80,6 +80,7 @@ impl Lesson<'_> {
     /// Adds the step from the current state over the stretch that ends here, unless it is known.
     fn step(&mut self, end: usize, then: Then, target: Option<Target>, place: u32) {
         let (stretch, opens) = (&self.data[self.stretch_start..end], std::mem::take(&mut self.opens));
+        self.shape.spans_lines |= stretch.contains(&b'\n') || matches!(then, Then::Listing { .. });
         let Shape { steps, states, .. } = &mut *self.shape;
         let Some(state) = self.state.take().filter(|_| stretch.len() <= MAX_STRETCH && steps.len() < MAX_STEPS) else {
             return;

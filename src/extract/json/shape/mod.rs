@@ -28,15 +28,16 @@ const MAX_STRETCH: usize = 1024;
 const NO_STEP: u32 = u32::MAX;
 
 /// One shape for each node of the tree. A shape is taken out while it is in use.
-pub struct Shapes(Vec<Option<Box<Shape>>>);
+pub struct Shapes {
+    by_node: Vec<Option<Box<Shape>>>,
+    /// Cleared by any record that may hold a line break. While it stands, lines can be counted between records alone.
+    pub all_on_one_line: bool,
+}
 
 impl Shapes {
     pub fn new(tree: &Tree) -> Self {
-        Self(
-            (0..tree.len())
-                .map(|_| Some(Box::new(Shape { habits: Some(Habits::default()), ..Shape::default() })))
-                .collect(),
-        )
+        let shape = |_| Some(Box::new(Shape { habits: Some(Habits::default()), ..Shape::default() }));
+        Self { by_node: (0..tree.len()).map(shape).collect(), all_on_one_line: true }
     }
 }
 
@@ -49,6 +50,8 @@ struct Shape {
     /// The state after the value at each place.
     states: HashMap<u32, u32>,
     deepest: usize,
+    /// Whether a stretch has a line break, or a listing may.
+    spans_lines: bool,
     /// What the first records have shown, until the shortcuts are made.
     habits: Option<Habits>,
     /// Rises with misses and falls with hits.
@@ -153,19 +156,24 @@ impl Walker<'_> {
         let opener = byte(self.data, at);
         if matches!(opener, b'{' | b'[')
             && !lists(&self.tree[node], opener)
-            && let Some(mut shape) = self.shapes.0[node as usize].take()
+            && let Some(mut shape) = self.shapes.by_node[node as usize].take()
         {
             let walked = self.shaped_record(&mut shape, at, node, frame, depth);
-            self.shapes.0[node as usize] = Some(shape);
+            self.shapes.by_node[node as usize] = Some(shape);
             return walked;
         }
+        self.unpredicted(at, node, frame, depth)
+    }
+
+    fn unpredicted(&mut self, at: usize, node: NodeId, frame: SlotId, depth: usize) -> Scan {
+        self.shapes.all_on_one_line = false;
         self.value(at, node, frame, depth)
     }
 
     fn shaped_record(&mut self, shape: &mut Shape, at: usize, node: NodeId, frame: SlotId, depth: usize) -> Scan {
         if shape.pause > 0 || depth + shape.deepest >= MAX_DEPTH {
             shape.pause = shape.pause.saturating_sub(1);
-            return self.value(at, node, frame, depth);
+            return self.unpredicted(at, node, frame, depth);
         }
         let (slots, side) = (self.frames.slots.len(), self.frames.side.len());
         let predicted = match shape.habits {
@@ -174,11 +182,12 @@ impl Walker<'_> {
         };
         if let Some(end) = predicted {
             shape.doubt = shape.doubt.saturating_sub(1);
+            self.shapes.all_on_one_line &= !shape.spans_lines;
             return Ok(end);
         }
         self.frames.slots.truncate(slots);
         self.frames.side.truncate(side);
-        let end = self.value(at, node, frame, depth)?;
+        let end = self.unpredicted(at, node, frame, depth)?;
         shape.learn(self.data, at, self.tree, node);
         shape.missed();
         Ok(end)
