@@ -69,3 +69,23 @@ impl Throttle {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_refusal_halves_the_requests_in_flight_and_answers_raise_them_again() {
+        let throttle = Throttle::new(16);
+        let admit_all = || std::iter::from_fn(|| throttle.admit().now_or_never()).collect::<Vec<_>>();
+        let in_flight = admit_all();
+        assert_eq!(in_flight.len(), 16);
+        throttle.refused();
+        drop(in_flight);
+        assert_eq!(admit_all().len(), 8);
+        (0..1000).for_each(|_| throttle.answered());
+        assert_eq!(admit_all().len(), 16);
+    }
+}
