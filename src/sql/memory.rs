@@ -74,6 +74,11 @@ impl MemoryPool for QueryMemory {
 
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
         match self.share(reservation) {
+            // Others may have overdrawn the common amount, and must not fail one that needs next to nothing.
+            None if reservation.size() + bytes <= LEAST_SHARE / 4 => {
+                self.common.grow(reservation, bytes);
+                Ok(())
+            }
             None => self.common.try_grow(reservation, bytes),
             // One that holds nothing has nothing to spill.
             Some(share) if reservation.size() == 0 || reservation.size() + bytes <= share => Ok(()),
