@@ -65,26 +65,29 @@ async fn watch_root(lake: &LocalLake, root: (u64, u64), tell: impl Fn(Vec<Change
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         tokio::select! {
-                    Some(first) = notifications.recv() => {
-                        tokio::time::sleep(GATHERING).await;
-                        gathered.push(first?);
-                        for _ in 0..notifications.len() {
-                            gathered.extend(notifications.try_recv().ok().transpose()?);
-                        }
-                        let root_went = |event: &Event| !event.kind.is_access() && !matches!(event.kind, EventKind::Modify(ModifyKind::Metadata(_)))
-                            && event.paths.iter().any(|path| path == lake.root());
-                        // Directories that were made while the kernel's queue overflowed are not watched.
-        if gathered.iter().any(|event| event.need_rescan() || root_went(event)) {
-                            return Ok(());
-                        }
-                        tell(pending.sort_out(lake, gathered.drain(..)));
-                    }
-                    _ = ticks.tick() => match file_identity(lake.root()) {
-                        Some(now) if now == root => tell(pending.due()),
-                        _ => return Ok(()),
-                    }
+            Some(first) = notifications.recv() => {
+                tokio::time::sleep(GATHERING).await;
+                gathered.push(first?);
+                for _ in 0..notifications.len() {
+                    gathered.extend(notifications.try_recv().ok().transpose()?);
                 }
+                if gathered.iter().any(|event| spoils_watch(event, lake)) {
+                    return Ok(());
+                }
+                tell(pending.sort_out(lake, gathered.drain(..)));
+            }
+            _ = ticks.tick() => match file_identity(lake.root()) {
+                Some(now) if now == root => tell(pending.due()),
+                _ => return Ok(()),
+            }
+        }
     }
+}
+
+/// Whether the root has gone, or the kernel's queue has overflowed, which leaves new directories unwatched.
+fn spoils_watch(event: &Event, lake: &LocalLake) -> bool {
+    let changes_nothing = event.kind.is_access() || matches!(event.kind, EventKind::Modify(ModifyKind::Metadata(_)));
+    event.need_rescan() || !changes_nothing && event.paths.iter().any(|path| path == lake.root())
 }
 
 #[derive(Default)]
