@@ -11,12 +11,15 @@ The grammar is a set of templates, separated by `;`. In a template:
 
 import base64
 import itertools
+import os
 import random
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+SEED = os.environ.get("LAKEVIEW_SEED", "1")
+QUERIES = int(os.environ.get("LAKEVIEW_QUERIES", "500"))
 ROWS, PARTS = 40, 8
 NAN, INFINITY = float("nan"), float("inf")
 
@@ -320,7 +323,7 @@ class Node:
             yield from child.walk()
 
     def tables(self) -> list[str]:
-        return sorted(set(re.findall(r"(?<![\w'])([ab])\.\w+\b(?!')", str(self))))
+        return sorted(set(re.findall(r"(?<![\w'])([abpqr])\.\w+\b(?!')", str(self))))
 
     def over_aggregates(self) -> bool:
         return any(node.aggregate for node in self.walk())
@@ -349,6 +352,8 @@ class Query:
     compare: str = ""
     # For a query that shows an expression, the WHERE clause that picks its rows.
     rows: str | None = None
+    # Whether it has no expression that can fail, in whatever order it is evaluated.
+    infallible: bool = False
 
     def __str__(self) -> str:
         return str(self.root) if self.rows is None else self._showing()
@@ -362,9 +367,16 @@ class Query:
     def smaller(self) -> list["Query"]:
         """Queries that are simpler than this one, the simplest first."""
         parts = [n for n in self.root.walk() if n is not self.root and n.tables() and not n.over_aggregates()]
-        shown = [Query(part, self.core, rows=self.rows or "") for part in parts]
+        shown = [replace(self, root=part, compare="", rows=self.rows or "") for part in parts]
         simplified = [replace(self, root=root) for root in self.root.simplified()]
         return [query for some in (shown, simplified) for query in sorted(some, key=lambda q: len(str(q)))]
+
+
+def shrink(query: Query, fails: Callable[[Query], bool]) -> Query:
+    """A query that fails too, and of which no simpler form does."""
+    while smaller := next(filter(fails, query.smaller()), None):
+        query = smaller
+    return query
 
 
 class Generator:
@@ -440,12 +452,33 @@ class Generator:
                     yield Query(root, False, "=~" if group is WIDER_INEXACT else "")
 
 
+def each(text: str, **options: Any) -> list[Query]:
+    return [Query(Node("trap", variant), **options) for rule in split(text) for variant in variants(rule)]
+
+
+def everyday() -> list[Query]:
+    """Functions and operators beyond the core grammar that must be answered all the same."""
+    expressions = r"""
+        a.`t,xt` `,NOT` SIMILAR TO '`a%,(a|b)_*,%.%,[a-c]+,b`'; a.`t,xt` `~*,!~*` '`^a,B$,a.c,é,\d+`';
+        a.xt `ILIKE ANY,NOT ILIKE ALL` (ARRAY['a%', '%É%', `'_',NULL`]);
+        substring(a.xt FROM '`a.,(b+),^(.)b,\d+,(x)?a`'); width_bucket(a.`n2,d,i4`, 0, 10, `1,4`);
+        sqrt(abs(a.`n2,n,d,i4`))
+    """
+    aggregates = """
+        SELECT min(id), string_agg(`t,xt`, '-' ORDER BY id `,DESC`) FROM a `,GROUP BY part`;
+        SELECT string_agg(DISTINCT xt, '-' ORDER BY xt) FROM a;
+        SELECT min(id), array_agg(`i4,n2,xt,ts` ORDER BY id) FROM a GROUP BY part;
+        SELECT min(id), `stddev,stddev_pop,variance`(`i4,n2`) FROM a `,GROUP BY part`;
+        SELECT min(id), `percentile_cont(0.9),percentile_disc(0.5),mode()` WITHIN GROUP (ORDER BY `i4,n2,d`)
+            FROM a GROUP BY part;
+        SELECT `percentile_disc(0.25),mode()` WITHIN GROUP (ORDER BY `t,dt DESC`) FROM a
+    """
+    inexact = "SELECT min(id), stddev(`r,d`) FROM a `,GROUP BY part`"
+    return [*each(expressions, rows=""), *each(aggregates), *each(inexact, compare="=~")]
+
+
 def traps() -> list[Query]:
     """Places where SQL engines are known to part from PostgreSQL."""
-
-    def each(text: str, **options: Any) -> list[Query]:
-        return [Query(Node("trap", variant), **options) for rule in split(text) for variant in variants(rule)]
-
     expressions = r"""
         a.`xi2,xi4,xi8` + 1::smallint; - a.`xi2,xi4,xi8`; a.xi4 `/,%` -1; a.xi8 % -1; a.`i4,n2,d` / 0; a.i4 `/,%` -2;
         a.xi2 * 2; a.xi8 + 0.5; a.`n2,n,xn0,xn` / 3; 1 / a.n4; a.i4 / 3.0; a.xn0 * a.xn0; a.xn * a.n; a.xn0 + a.xn;

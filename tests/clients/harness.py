@@ -161,10 +161,10 @@ class Postgres:
     def url(self, database: str = "postgres") -> str:
         return f"postgres://loader@127.0.0.1:{self.port}/{database}"
 
-    def new_database(self) -> psycopg.Connection[Any]:
+    def new_database(self, options: str = "") -> psycopg.Connection[Any]:
         name = f"t{uuid.uuid4().hex}"
         with psycopg.connect(self.url(), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} {options}")
         return psycopg.connect(self.url(name), autocommit=True)
 
     def importing(self, agent: Agent, user: tuple[str, str] = ADMIN) -> psycopg.Connection[Any]:
@@ -192,12 +192,12 @@ def start_postgres() -> Iterator[Postgres]:
         subprocess.run(
             [programs / "initdb", *options.split()], cwd=directory, user=user, check=True, stdout=subprocess.DEVNULL
         )
-        command = [programs / "postgres", "-D", "data", "-p", str(server.port), "-h", "127.0.0.1", "-k", "", "-F"]
+        command = [str(programs / "postgres"), "-D", "data", "-p", str(server.port), "-h", "127.0.0.1", "-k", "", "-F"]
         process = subprocess.Popen(
             command, cwd=directory, user=user, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
         )
         try:
-            ready = [programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(server.port), "-U", "loader"]
+            ready = [str(programs / "pg_isready"), "-q", "-h", "127.0.0.1", "-p", str(server.port), "-U", "loader"]
             eventually(0, lambda: subprocess.run(ready).returncode)
             yield server
         finally:

@@ -5,44 +5,20 @@ with PostgreSQL itself as the remote, where a failure is a fault of the test.
 """
 
 import itertools
-import math
-import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from decimal import Decimal
 from typing import Any
 
 import psycopg
 import pytest
 
-from generated_sql import TYPES, Generator, Query, table, traps
+import answers
+from answers import BEYOND_THE_LAKE, Outcome, Row, alike
+from generated_sql import QUERIES, SEED, TYPES, Generator, Query, everyday, shrink, table, traps
 from harness import PATIENCE, Postgres, Project, cluster, view
 
-SEED = os.environ.get("LAKEVIEW_SEED", "1")
-QUERIES = int(os.environ.get("LAKEVIEW_QUERIES", "500"))
 MOST_SHRUNK, MOST_REPORTED = 300, 25
-
-# Values that PostgreSQL has and no view does. The docs say that they are errors.
-BEYOND_THE_LAKE = "outside the years 1 to 9999|is no finite number| BC'"
-
-NUMERIC, REAL, DOUBLE = 1700, 700, 701
-TOLERANCES = {REAL: 1e-4, DOUBLE: 1e-7}
-
-type Row = tuple[str | None, ...]
-
-
-@dataclass
-class Outcome:
-    """Rows as PostgreSQL's output text, or an error."""
-
-    rows: list[Row]
-    types: list[int]
-    state: str = ""
-    message: str = ""
-
-    def __str__(self) -> str:
-        return f"{self.state} {self.message}" if self.state else f"{len(self.rows)} rows, {self.rows[:2]}"
 
 
 @dataclass
@@ -61,25 +37,11 @@ class Failure:
 
 
 def run(connection: psycopg.Connection[Any], sql: str) -> Outcome:
-    try:
-        result = connection.execute(sql.encode(), prepare=False).pgresult
-    except psycopg.Error as error:
-        if not error.sqlstate:
-            raise
-        return Outcome([], [], error.sqlstate, " ".join(str(error.diag.message_primary).split()))
-    assert result
-    values = ([result.get_value(row, n) for n in range(result.nfields)] for row in range(result.ntuples))
-    rows = [tuple(None if value is None else value.decode() for value in row) for row in values]
+    outcome = answers.run(connection, sql)
     # Where the order counts there is a LIMIT. Otherwise the leading columns tell the rows apart.
-    return Outcome(rows if " LIMIT " in sql else sorted(rows, key=repr), list(map(result.ftype, range(result.nfields))))
-
-
-def alike(ours: str | None, theirs: str | None, kind: int, compare: str) -> bool:
-    if ours == theirs or ours is None or theirs is None or compare == "=" or kind not in (NUMERIC, REAL, DOUBLE):
-        return ours == theirs
-    if compare == "~":
-        return math.isclose(float(ours), float(theirs), rel_tol=TOLERANCES[kind], abs_tol=10 * TOLERANCES[kind])
-    return Decimal(ours) == Decimal(theirs)
+    if " LIMIT " not in sql:
+        outcome.rows.sort(key=repr)
+    return outcome
 
 
 def nodes(plan: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -149,12 +111,13 @@ class Sides:
         return " for " + ", ".join(f"{name}={value!r}" for name, value in zip(names, values, strict=True))
 
     def shrink(self, failure: Failure) -> Failure:
-        while failure.problem in ("wrong answer", "error", "no error"):
-            smaller = filter(None, map(self.check, failure.query.smaller()))
-            if not (found := next((other for other in smaller if other.problem != "invalid query"), None)):
-                break
-            failure = found
-        return failure
+        def fails(query: Query) -> bool:
+            found = self.check(query)
+            return found is not None and found.problem != "invalid query"
+
+        if failure.problem not in ("wrong answer", "error", "no error"):
+            return failure
+        return self.check(shrink(failure.query, fails)) or failure
 
     def agree(self, queries: list[Query], *, pushed: float, answered: float) -> None:
         """The last two are the least shares of the queries that are pushed down, and that PostgreSQL gives rows for."""
@@ -220,6 +183,10 @@ def sides(request: Any, postgres: Postgres, tmp_path_factory: pytest.TempPathFac
 
 def test_known_traps(sides: Sides) -> None:
     sides.agree(traps(), pushed=1, answered=0.8)
+
+
+def test_everyday_functions_are_pushed_down_and_answered(sides: Sides) -> None:
+    sides.agree(everyday(), pushed=1, answered=1)
 
 
 def test_core_sql_gives_the_answer_of_postgres(sides: Sides) -> None:

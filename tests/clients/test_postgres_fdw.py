@@ -47,7 +47,8 @@ def column(database: Connection, query: str) -> list[Any]:
 
 
 def plan(database: Connection, query: str, options: str = "VERBOSE") -> dict[str, Any]:
-    return column(database, f"EXPLAIN ({options}, FORMAT JSON) {query}")[0][0]["Plan"]
+    top: dict[str, Any] = column(database, f"EXPLAIN ({options}, FORMAT JSON) {query}")[0][0]["Plan"]
+    return top
 
 
 def test_import_gives_true_types_collations_and_nullability(database: Connection) -> None:
@@ -138,7 +139,7 @@ def test_a_savepoint_recovers_from_a_remote_error(database: Connection) -> None:
     assert column(database, "FETCH 1 FROM c") == [0]
     with pytest.raises(psycopg.errors.DivisionByZero) as raised, database.transaction():
         database.execute("SELECT n FROM lake.numbers WHERE 1 / digit = 1")
-    assert "remote SQL command" in raised.value.diag.context
+    assert "remote SQL command" in str(raised.value.diag.context)
     assert column(database, "SELECT count(*) FROM lake.numbers") == [COUNT]
     assert column(database, "FETCH ALL FROM c") == list(range(1, COUNT))
 
@@ -208,6 +209,22 @@ def test_joins_are_planned_with_remote_estimates(database: Connection) -> None:
         ("DISTINCT", "SELECT count(DISTINCT digit) FROM numbers", [10]),
         ("FILTER", "SELECT count(*) FILTER (WHERE digit = 0) FROM numbers", [COUNT // 10]),
         ("HAVING", "SELECT digit FROM numbers GROUP BY digit HAVING min(n) > 8", [9]),
+        ("~", "SELECT id FROM every_type WHERE code SIMILAR TO '(a|x)b_'", [1]),
+        ("~*", "SELECT id FROM every_type WHERE code ~* '^ zO'", [4]),
+        ("~~* ANY", "SELECT id FROM every_type WHERE code ILIKE ANY (ARRAY['A%', 'nu%']) ORDER BY id", [1, 5]),
+        ("substring", "SELECT id FROM every_type WHERE substring(code FROM 'a(.)') = 'b'", [1]),
+        ("sqrt(", "SELECT n FROM numbers WHERE sqrt(n) = 12", [144]),
+        ("width_bucket(", "SELECT n FROM numbers WHERE width_bucket(n, 0, 10, 5) = 2 ORDER BY n", [2, 3]),
+        (
+            "string_agg(",
+            "SELECT string_agg(code, '|' ORDER BY id DESC) FROM every_type WHERE id IN (1, 5)",
+            ["NULL|abc"],
+        ),
+        ("array_agg(", "SELECT array_agg(n ORDER BY n DESC) FROM numbers WHERE n < 3", [[2, 1, 0]]),
+        ("stddev(", "SELECT stddev(n) FROM numbers WHERE n IN (0, 2, 4)", [2]),
+        ("percentile_cont(", "SELECT percentile_cont(0.5) WITHIN GROUP (ORDER BY digit) FROM numbers", [4.5]),
+        ("percentile_disc(", "SELECT percentile_disc(0.5) WITHIN GROUP (ORDER BY digit) FROM numbers", [4]),
+        ("mode(", "SELECT mode() WITHIN GROUP (ORDER BY digit DESC) FROM numbers WHERE n < 12", [1]),
     ],
 )
 def test_the_whole_query_is_pushed_down(database: Connection, sent: str, query: str, expected: list[Any]) -> None:
