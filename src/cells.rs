@@ -5,13 +5,11 @@ use arrow::array::{
 };
 use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{
-    DataType, DurationMicrosecondType, IntervalMonthDayNano, IntervalMonthDayNanoType, SchemaRef, TimeUnit,
-};
+use arrow::datatypes::{DataType, IntervalMonthDayNano, IntervalMonthDayNanoType, SchemaRef, TimeUnit};
 use arrow::error::ArrowError;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
-use crate::notation::{self, MICROS_PER_DAY, OutOfCalendar};
+use crate::notation::{self, OutOfCalendar};
 use crate::numeric::{NUMERIC, Numeric};
 
 /// A value that does not fit is an error, rather than NULL.
@@ -101,11 +99,6 @@ fn displayed(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
         let spelled = |span: IntervalMonthDayNano| notation::interval(span.months, span.days, span.nanoseconds);
         return Ok(std::sync::Arc::new(intervals.iter().map(|span| span.map(spelled)).collect::<StringArray>()));
     }
-    if let Some(durations) = array.as_primitive_opt::<DurationMicrosecondType>() {
-        let spelled =
-            |micros: i64| notation::interval(0, (micros / MICROS_PER_DAY) as i32, micros % MICROS_PER_DAY * 1000);
-        return Ok(std::sync::Arc::new(durations.iter().map(|micros| micros.map(spelled)).collect::<StringArray>()));
-    }
     let (formatter, nulls) =
         (ArrayFormatter::try_new(array, &FormatOptions::new().with_null("NULL"))?, array.logical_nulls());
     let mut texts = StringBuilder::new();
@@ -142,8 +135,8 @@ impl Cells {
             DataType::Float64 => Values::Float64(buffer(&array)),
             DataType::Decimal128(_, scale) => Values::Decimal(buffer(&array), scale),
             NUMERIC => {
-                let spelled = |bytes| Numeric::decode(bytes).map(|number| number.to_string());
-                Values::Numeric(array.as_binary::<i64>().iter().map(|bytes| spelled(bytes?)).collect())
+                let spelled = |bytes| Numeric::decode(bytes).to_string();
+                Values::Numeric(array.as_binary::<i64>().iter().map(|bytes| bytes.map(spelled)).collect())
             }
             DataType::Binary => Values::Binary(array.as_binary().clone()),
             DataType::Date32 => Values::Date(buffer(&array)),

@@ -1,11 +1,9 @@
 //! Values as PostgreSQL sends and takes them, in text and in binary. The wire protocol and `COPY` share this.
 
-use arrow::datatypes::DataType;
 use pgwire::api::Type;
 
-use crate::cells::{Cell, cell_type};
+use crate::cells::Cell;
 use crate::notation::{self, MICROS_PER_DAY, OutOfCalendar};
-use crate::numeric::NUMERIC;
 use crate::view::Datatype;
 
 /// PostgreSQL counts from 2000, so many days after 1970.
@@ -38,25 +36,6 @@ pub fn column_type(datatype: Datatype) -> (Type, i32) {
         Datatype::Time => (Type::TIME, -1),
         Datatype::Timestamp => (Type::TIMESTAMP, -1),
         Datatype::SecondDate => (Type::TIMESTAMP, 0),
-    }
-}
-
-/// The type of a query's column.
-pub fn wire_type(data_type: &DataType) -> Type {
-    match cell_type(data_type) {
-        DataType::Boolean => Type::BOOL,
-        DataType::Int16 => Type::INT2,
-        DataType::Int32 => Type::INT4,
-        DataType::Int64 => Type::INT8,
-        DataType::Float32 => Type::FLOAT4,
-        DataType::Float64 => Type::FLOAT8,
-        DataType::Decimal128(..) | NUMERIC => Type::NUMERIC,
-        DataType::Binary => Type::BYTEA,
-        DataType::Date32 => Type::DATE,
-        DataType::Time64(_) => Type::TIME,
-        DataType::Timestamp(_, None) => Type::TIMESTAMP,
-        DataType::Timestamp(..) => Type::TIMESTAMPTZ,
-        _ => Type::TEXT,
     }
 }
 
@@ -109,13 +88,27 @@ pub fn write_text(cell: Cell, out: &mut Vec<u8>) -> Result<(), OutOfCalendar> {
             notation::write_timestamp(micros, 6, b' ', out)?;
             out.extend_from_slice(if zoned { b"+00" } else { b"" });
         }
-        Cell::Float32(_) | Cell::Float64(_) => {
-            cell.write(out)?;
-            out.truncate(out.len() - if out.ends_with(b".0") { 2 } else { 0 });
-        }
+        // Its day has an end, 24:00:00.
+        Cell::Time(micros) => notation::write_time(micros, 6, out),
+        Cell::Float32(number) => write_float(number, f32::DIGITS, out),
+        Cell::Float64(number) => write_float(number, f64::DIGITS, out),
         _ => cell.write(out)?,
     }
     Ok(())
+}
+
+/// With the shortest digits that read back the same, and an exponent where C's `%g` with so many `digits` would have one.
+fn write_float<F: ryu::Float + Into<f64> + std::fmt::LowerExp>(number: F, digits: u32, out: &mut Vec<u8>) {
+    let magnitude = number.into().abs();
+    if !magnitude.is_finite() || magnitude == 0.0 || (2e-4..10f64.powi(digits as i32)).contains(&magnitude) {
+        notation::write_float(number, out);
+        return out.truncate(out.len() - if out.ends_with(b".0") { 2 } else { 0 });
+    }
+    let scientific = format!("{number:e}");
+    match scientific.split_once('e').unwrap_or_default() {
+        (_, "-4") => notation::write_float(number, out),
+        (mantissa, exponent) => out.extend(format!("{mantissa}e{:+03}", exponent.parse().unwrap_or(0)).bytes()),
+    }
 }
 
 #[inline(always)]

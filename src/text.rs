@@ -22,12 +22,17 @@ pub fn line_at(text: &str, offset: usize) -> usize {
 /// The mend for a word that is not among those known: the nearest, or else all of them.
 pub fn did_you_mean<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<&str> = known.into_iter().collect();
-    let distance = |other: &str| strsim::damerau_levenshtein(&word.to_lowercase(), &other.to_lowercase());
-    match known.iter().min_by_key(|other| distance(other)) {
-        Some(nearest) if distance(nearest) <= 2.max(word.len() / 4) => format!("did you mean {nearest}?"),
-        Some(_) => format!("the choices are {}", known.join(", ")),
-        None => "there are none to choose from".to_owned(),
+    match nearest(word, known.iter().copied(), 2.max(word.len() / 4)) {
+        Some(nearest) => format!("did you mean {nearest}?"),
+        None if known.is_empty() => "there are none to choose from".to_owned(),
+        None => format!("the choices are {}", known.join(", ")),
     }
+}
+
+/// The known word that takes the fewest edits to reach, if they are no more than `most_edits`.
+pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>, most_edits: usize) -> Option<&'a str> {
+    let distance = |other: &&str| strsim::damerau_levenshtein(&word.to_lowercase(), &other.to_lowercase());
+    known.into_iter().min_by_key(distance).filter(|nearest| distance(nearest) <= most_edits)
 }
 
 /// The name that SQL knows: lower case if it can stand unquoted, and otherwise as written.

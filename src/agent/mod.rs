@@ -65,7 +65,7 @@ pub async fn serve(config: Config, stop: impl Future) -> Result<()> {
     let (subscriptions, mut users, listen) =
         (config.subscriptions(&catalog, true)?, config.users(&catalog)?, config.listen()?);
     let (engine, limits) =
-        (Engine::new(catalog, Resources { cluster: config.cluster()?, ..config.resources()? }).await, config.limits()?);
+        (Engine::new(catalog, Resources { cluster: config.cluster()?, ..config.resources()? }), config.limits()?);
     let state_directory = config.state()?;
     let held = || format!("another lakeview holds {}; stop it, or set another `state`", state_directory.display());
     let state = State::lock(&state_directory)?.with_context(held)?;

@@ -51,7 +51,7 @@ impl Agent {
         if catalog.sources.iter().zip(&old.catalog.sources).all(|(new, old)| new.has_texts_of(old)) {
             return;
         }
-        let engine = old.succeeded_by(catalog.clone()).await;
+        let engine = old.succeeded_by(catalog.clone());
         for (_, fault) in engine.faults().filter(|fault| !old.faults().any(|known| known == *fault)) {
             tracing::error!("{fault}");
         }

@@ -154,7 +154,7 @@ pub async fn status(config: &Config) -> Result<Status> {
     let subscriptions = config.subscriptions(&catalog, true).or_else(|_| config.subscriptions(&catalog, false))?;
     let subscriptions =
         subscriptions.iter().map(|(subscription, _)| SubscriptionStatus::new(subscription).completed(subscription));
-    let engine = Engine::new(catalog, Resources::default()).await;
+    let engine = Engine::new(catalog, Resources::default());
     Ok(Status {
         agent: false,
         subscriptions: join_all(subscriptions).await,

@@ -36,7 +36,7 @@ pub struct Source {
 }
 
 /// A view that is a query on other views.
-#[derive(Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct SqlFile {
     pub path: PathBuf,
     pub sql: String,

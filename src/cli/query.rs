@@ -68,7 +68,7 @@ impl Arguments {
             query_time: None,
             cluster,
         };
-        Ok(Engine::new(Arc::new(catalog), resources).await)
+        Ok(Engine::new(Arc::new(catalog), resources))
     }
 }
 
@@ -98,9 +98,11 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
 
     let private = pending.iter().map(|(temporary, _)| temporary.to_path_buf()).collect();
     let mut session = arguments.engine(private).await?.session(&User::owner(), Share::unlimited())?;
-    session.rules.fixed_scales = format == Format::Parquet;
+    if format == Format::Parquet {
+        session.settings.output = crate::sql::Output::Arrow;
+    }
     let plan = session.plan(syntax::parse(syntax::only_statement(&arguments.sql)?)?).await?;
-    let (schema, rows) = (plan.schema().inner().clone(), session.run(plan));
+    let (schema, rows) = (plan.schema.clone(), session.run(plan));
 
     let bar = ProgressBar::new(0);
     let mut out = Output { bar: file.is_terminal().then(|| bar.clone()), file };

@@ -210,7 +210,7 @@ async fn sql_fault(file: &Path, place: &Place) -> Result<Option<String>> {
         }
     };
     let view = catalog.sources.iter().find(|source| is_its(source)).map(|source| format!("{}.{name}", source.name));
-    let engine = Engine::new(Arc::new(catalog), Resources::default()).await;
+    let engine = Engine::new(Arc::new(catalog), Resources::default());
     Ok(engine.faults().find(|(own, _)| Some(own) == view.as_ref()).map(|(_, fault)| fault.clone()))
 }
 

@@ -177,7 +177,7 @@ impl Access {
     /// For a door that sends Arrow's types.
     pub async fn session(&self, account: &Account) -> Result<Session, SqlError> {
         let fix_scales = async |mut session: Session| {
-            session.rules.fixed_scales = true;
+            session.settings.output = crate::sql::Output::Arrow;
             Ok(session)
         };
         self.session_of_kind(0, &self.views(), account, fix_scales).await

@@ -1,7 +1,7 @@
 //! The protocols by which other programs query views.
 
 mod access;
-mod arrays;
+pub mod encoding;
 pub mod flight;
 pub mod grpc;
 pub mod http;

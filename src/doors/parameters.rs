@@ -3,16 +3,16 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{DataType, Expr, Statement, Value, visit_expressions, visit_expressions_mut};
-use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
-use datafusion::sql::sqlparser::parser::Parser;
 use pgwire::api::Type;
 use tokio_postgres::types::{FromSql, Kind};
 
+use super::encoding::wire_type;
 use crate::cells::Cell;
-use crate::postgres_format::{EPOCH_DAYS, EPOCH_MICROS, read_numeric, type_name, wire_type, write_text};
-use crate::sql::dialect::cast;
+use crate::postgres_format::{EPOCH_DAYS, EPOCH_MICROS, read_numeric, type_name};
 use crate::sql::error::{BAD_TEXT, SYNTAX, TOO_COMPLEX};
-use crate::sql::{Session, SqlError, dialect, syntax};
+use crate::sql::output::{array_literal, cell_text};
+use crate::sql::syntax::build::{self, cast};
+use crate::sql::{self, Session, SqlError, syntax};
 
 /// The index, from 0, if the expression is `$n`.
 fn placeholder(expr: &Expr) -> Option<usize> {
@@ -22,48 +22,24 @@ fn placeholder(expr: &Expr) -> Option<usize> {
 }
 
 /// The types that the client has declared, and for the rest those that the statement implies.
-pub async fn types(session: &Session, query: &Statement, mut types: Vec<Type>) -> Result<Vec<Type>, SqlError> {
-    let mut casts = Vec::new();
+pub async fn types(session: &Session, query: &Statement, mut types: Vec<Type>) -> Vec<Type> {
     let _ = visit_expressions(query, |expr| {
         if let Some(index) = placeholder(expr).filter(|index| *index >= types.len()) {
             types.resize(index + 1, Type::UNKNOWN);
-        } else if let Expr::Cast { expr, data_type, .. } = expr {
-            casts.extend(placeholder(expr).map(|index| (index, data_type.clone())));
         }
         ControlFlow::<()>::Continue(())
     });
-    if let Statement::Query(query) = query {
-        let _ = query.limit_clause.as_ref().map(|limit| {
-            visit_expressions(limit, |expr| {
-                casts.extend(placeholder(expr).map(|index| (index, DataType::BigInt(None))));
-                ControlFlow::<()>::Continue(())
-            })
-        });
-    }
-    for (index, written) in casts {
-        if types[index] == Type::UNKNOWN && !matches!(written, DataType::Array(_)) {
-            types[index] = declared(session, written);
-        }
-    }
     if types.contains(&Type::UNKNOWN) {
-        // What is wrong with the statement shows when it is planned with values.
-        let implied = session
-            .plan_as_written(query.clone())
-            .await
-            .ok()
-            .and_then(|plan| plan.get_parameter_types().ok())
-            .unwrap_or_default();
+        let implied = session.parameter_types(query).await;
         for (kind, number) in types.iter_mut().zip(1..).filter(|(kind, _)| **kind == Type::UNKNOWN) {
-            if let Some(Some(implied)) = implied.get(&format!("${number}")) {
-                *kind = wire_type(implied);
-            }
+            *kind = implied.get(&number).map_or(Type::UNKNOWN, wire_type);
         }
     }
-    Ok(types)
+    types
 }
 
-pub fn declared(session: &Session, written: DataType) -> Type {
-    session.type_of(cast(Expr::value(Value::Null), written)).map_or(Type::UNKNOWN, |kind| wire_type(&kind))
+pub fn declared(written: &DataType) -> Type {
+    sql::type_named(written).map_or(Type::UNKNOWN, |kind| wire_type(&kind))
 }
 
 /// A parameter may stand in many places, and each gets a copy of its value.
@@ -97,11 +73,7 @@ pub fn with_examples(query: &Statement, types: &[Type]) -> Result<Statement, Sql
 }
 
 pub fn typed(text: Option<String>, kind: &Type) -> Result<Expr, SqlError> {
-    let literal = Expr::value(text.map_or(Value::Null, Value::SingleQuotedString));
-    if let Kind::Array(element) = kind.kind() {
-        let element = sql_type(element)?.unwrap_or(DataType::Text);
-        return Ok(cast(literal, dialect::array_of(element)));
-    }
+    let literal = text.map_or_else(build::null, build::quoted);
     Ok(match sql_type(kind)? {
         Some(data_type) => cast(literal, data_type),
         None => literal,
@@ -113,10 +85,12 @@ pub fn sql_type(kind: &Type) -> Result<Option<DataType>, SqlError> {
     if [Type::UNKNOWN, Type::TEXT, Type::VARCHAR, Type::BPCHAR, Type::NAME, Type::CHAR].contains(kind) {
         return Ok(None);
     }
-    let mut parser =
-        Parser::new(&PostgreSqlDialect {}).try_with_sql(&type_name(kind, -1)).map_err(syntax::syntax_error)?;
-    parser
-        .parse_data_type()
+    let name = match kind.kind() {
+        Kind::Array(element) => format!("{}[]", sql_type(element)?.unwrap_or(DataType::Text)),
+        _ if *kind == Type::OID => type_name(&Type::INT8, -1),
+        _ => type_name(kind, -1),
+    };
+    syntax::parse_type(&name)
         .map(Some)
         .map_err(|_| SqlError::new(SYNTAX, format!("lakeview takes no parameter of the type {kind}")))
 }
@@ -170,29 +144,16 @@ fn binary_as_text(bytes: &[u8], kind: &Type) -> Option<String> {
                 ((parts >> 64) as i64).checked_mul(1000)?,
             ));
         }
+        Type::UUID => return Some(crate::text::hex(bytes)),
+        Type::JSON => Cell::Text(std::str::from_utf8(bytes).ok()?),
+        Type::JSONB => Cell::Text(std::str::from_utf8(bytes.strip_prefix(&[1])?).ok()?),
         Type::NUMERIC => return read_numeric(bytes),
         _ if matches!(kind.kind(), Kind::Array(_)) => {
             let elements = Vec::<Element>::from_sql(kind, bytes).ok()?;
-            return Some(array_literal(elements.into_iter().map(|Element(text)| text).collect()));
+            return Some(array_literal(elements.iter().map(|Element(text)| text.as_deref())));
         }
         _ if sql_type(kind).ok()?.is_none() => Cell::Text(std::str::from_utf8(bytes).ok()?),
         _ => return None,
     };
-    as_text(cell).ok()
-}
-
-pub fn as_text(cell: Cell) -> Result<String, SqlError> {
-    let mut text = Vec::new();
-    write_text(cell, &mut text)?;
-    Ok(String::from_utf8_lossy(&text).into_owned())
-}
-
-pub fn array_literal(elements: Vec<Option<String>>) -> String {
-    let is_plain = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte));
-    let spell = |element: Option<String>| match element {
-        None => "NULL".into(),
-        Some(text) if is_plain(&text) && !text.is_empty() && !text.eq_ignore_ascii_case("null") => text,
-        Some(text) => format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"")),
-    };
-    format!("{{{}}}", elements.into_iter().map(spell).collect::<Vec<_>>().join(","))
+    cell_text(cell).ok()
 }

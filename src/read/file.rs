@@ -188,7 +188,7 @@ impl FileRows<'_> {
         if let (Some(cache), Some((batches, _))) = (&self.packer.shared.cache, self.for_cache) {
             cache.insert(batches, &[(self.key, self.moved)]);
         }
-        let mut held = self.held.finish().map_err(Stop::spooling)?;
+        let mut held = self.held.finish();
         held.try_for_each(|batch| self.packer.send(batch.map_err(Stop::spooling)?, Vec::new()))
     }
 }

@@ -5,13 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
-use datafusion::catalog::TableProvider;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::sql::sqlparser::ast::Query;
 use tokio::runtime::Handle;
 
 use super::cluster::Cluster;
 use super::scan::ViewTable;
-use super::{Session, Share, SqlError, lineage, sql_view};
+use super::{Session, Share, SqlError, result, sql_view};
 use crate::catalog::{Catalog, SqlFile, User};
 use crate::read::Cache;
 
@@ -25,33 +24,28 @@ pub struct Resources {
     pub cluster: Option<Arc<Cluster>>,
 }
 
+#[derive(Debug)]
 pub struct Table {
     pub source: String,
     pub name: String,
     pub description: Option<String>,
-    /// As [`described`](super::described), for clients that take numbers as text.
+    /// For PostgreSQL's clients.
     pub schema: SchemaRef,
     /// And for those that take Arrow.
     pub fixed_schema: SchemaRef,
     pub(super) definition: Definition,
 }
 
+#[derive(Debug)]
 pub(super) enum Definition {
     View(Arc<ViewTable>),
-    Query(Box<LogicalPlan>, SqlFile),
+    Query(Box<Query>, SqlFile),
 }
 
 impl Table {
     /// `None` for a SQL view.
     pub fn view(&self) -> Option<&ViewTable> {
         if let Definition::View(view) = &self.definition { Some(view) } else { None }
-    }
-
-    pub(super) fn provider(&self, user: &User) -> Arc<dyn TableProvider> {
-        match &self.definition {
-            Definition::View(view) => view.clone(),
-            Definition::Query(plan, _) => sql_view::provider(plan, user),
-        }
     }
 }
 
@@ -68,16 +62,16 @@ pub struct Engine {
 
 impl Engine {
     /// Requests to lakes will be made on the runtime that this is called on.
-    pub async fn new(catalog: Arc<Catalog>, resources: Resources) -> Self {
-        Self::after(&Tables::new(), catalog, resources).await
+    pub fn new(catalog: Arc<Catalog>, resources: Resources) -> Self {
+        Self::after(&Tables::new(), catalog, resources)
     }
 
     /// A SQL view whose edit is faulty stays as it was.
-    pub async fn succeeded_by(&self, catalog: Arc<Catalog>) -> Self {
-        Self::after(&self.tables, catalog, self.resources.clone()).await
+    pub fn succeeded_by(&self, catalog: Arc<Catalog>) -> Self {
+        Self::after(&self.tables, catalog, self.resources.clone())
     }
 
-    async fn after(earlier: &Tables, catalog: Arc<Catalog>, resources: Resources) -> Self {
+    fn after(earlier: &Tables, catalog: Arc<Catalog>, resources: Resources) -> Self {
         let mut tables = BTreeMap::new();
         for (source, name, view) in catalog.views() {
             let table = view.clone().map(|view| {
@@ -92,7 +86,9 @@ impl Engine {
                         Handle::current(),
                     ),
                 );
-                let (schema, definition) = (lineage::of_table(&table.plan(None)), Definition::View(Arc::new(table)));
+                let table = Arc::new(table);
+                let schema = result::schema_of_view(&table);
+                let definition = Definition::View(table);
                 let (source, name, fixed_schema) = (source.name.clone(), name.clone(), schema.clone());
                 Arc::new(Table { source, name, description, schema, fixed_schema, definition })
             });
@@ -102,7 +98,7 @@ impl Engine {
             source.set_aside.iter().map(|(name, fault)| ((source.name.clone(), name.clone()), fault.clone()))
         });
         let mut engine = Self { set_aside: set_aside.collect(), catalog, resources, tables };
-        sql_view::plan_all(&mut engine, earlier).await;
+        sql_view::plan_all(&mut engine, earlier);
         engine
     }
 

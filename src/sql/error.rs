@@ -1,10 +1,13 @@
 //! A failed statement, with the SQLSTATE that PostgreSQL would give it.
 
+use std::sync::LazyLock;
+
 use arrow::error::ArrowError;
-use datafusion::common::SchemaError;
 use datafusion::error::DataFusionError;
 use parking_lot::Mutex;
+use regex::{Captures, Regex};
 
+use super::Type;
 use crate::lake::LakeError;
 use crate::read::ReadError;
 
@@ -15,23 +18,33 @@ pub struct SqlError {
     pub message: String,
 }
 
+pub type Computed<T> = Result<T, SqlError>;
+
 pub const NO_DATA: &str = "02000";
 pub const PROTOCOL_VIOLATION: &str = "08P01";
 pub const NOT_SUPPORTED: &str = "0A000";
 pub const BAD_DATA: &str = "22000";
 pub const OUT_OF_RANGE: &str = "22003";
 pub const DIVISION_BY_ZERO: &str = "22012";
+pub const BAD_ARGUMENT: &str = "22023";
 pub const BAD_TEXT: &str = "22P02";
 pub const READ_ONLY: &str = "25006";
 pub const WRONG_PASSWORD: &str = "28P01";
 pub const RETRY: &str = "40001";
 pub const FORBIDDEN: &str = "42501";
 pub const SYNTAX: &str = "42601";
+pub const AMBIGUOUS_COLUMN: &str = "42702";
 pub const NO_SUCH_COLUMN: &str = "42703";
+pub const BAD_GROUPING: &str = "42803";
+pub const TYPE_MISMATCH: &str = "42804";
+pub const NO_SUCH_FUNCTION: &str = "42883";
 pub const NO_SUCH_TABLE: &str = "42P01";
+pub const BAD_REFERENCE: &str = "42P10";
 pub const FAULTY_VIEW: &str = "42P17";
+pub const BAD_WINDOW: &str = "42P20";
 pub const OUT_OF_MEMORY: &str = "53200";
 pub const TOO_MANY_CONNECTIONS: &str = "53300";
+pub const TOO_LARGE: &str = "54000";
 pub const TOO_COMPLEX: &str = "54001";
 pub const CANCELLED: &str = "57014";
 pub const IO: &str = "58030";
@@ -44,6 +57,25 @@ impl SqlError {
     pub fn new(code: &'static str, message: impl ToString) -> Self {
         Self { code, message: message.to_string() }
     }
+}
+
+/// For SQL that lakeview has no answer for, or not one that is known to be PostgreSQL's.
+pub fn unsupported(what: impl std::fmt::Display, instead: &str) -> SqlError {
+    SqlError::new(NOT_SUPPORTED, format!("lakeview does not support {what}; {instead}"))
+}
+
+pub fn out_of_range(kind: impl std::fmt::Display) -> SqlError {
+    SqlError::new(OUT_OF_RANGE, format!("{kind} out of range; cast to a wider type"))
+}
+
+pub fn division_by_zero() -> SqlError {
+    SqlError::new(DIVISION_BY_ZERO, "division by zero")
+}
+
+/// To end a message with. It is empty unless a name is close.
+pub fn suggestion<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let nearest = crate::text::nearest(name, known, (name.len() + 1) / 4);
+    nearest.map(|nearest| format!("; did you mean {nearest}?")).unwrap_or_default()
 }
 
 impl From<LakeError> for SqlError {
@@ -101,48 +133,39 @@ impl From<DataFusionError> for SqlError {
             return own.clone();
         }
         let root = error.find_root();
-        let code = match root {
-            DataFusionError::External(cause) => match decoded(&cause.to_string()) {
-                Some(own) => return own,
-                None => INTERNAL,
-            },
-            DataFusionError::SQL(..) => SYNTAX,
-            DataFusionError::SchemaError(error, _) if matches!(**error, SchemaError::AmbiguousReference { .. }) => {
-                "42702"
-            }
-            DataFusionError::SchemaError(..) => NO_SUCH_COLUMN,
-            DataFusionError::Plan(message) if message.starts_with("table '") => NO_SUCH_TABLE,
-            DataFusionError::Plan(message) if message.starts_with("Invalid function") => "42883",
-            DataFusionError::Plan(message) if message.contains("must appear in the GROUP BY") => "42803",
-            DataFusionError::Plan(_) => BAD_REQUEST,
-            DataFusionError::NotImplemented(_) => NOT_SUPPORTED,
-            DataFusionError::ResourcesExhausted(_) => {
-                return Self::new(
-                    OUT_OF_MEMORY,
-                    "the query needs more memory than it may use; narrow it, or raise query_memory",
-                );
-            }
+        let message = root.message();
+        match root {
+            DataFusionError::External(cause) if let Some(own) = decoded(&cause.to_string()) => own,
+            DataFusionError::ResourcesExhausted(_) => Self::new(
+                OUT_OF_MEMORY,
+                "the query needs more memory than it may use; narrow it, or raise query_memory",
+            ),
             DataFusionError::ArrowError(error, _) => match **error {
-                ArrowError::DivideByZero => DIVISION_BY_ZERO,
-                ArrowError::ArithmeticOverflow(_) => OUT_OF_RANGE,
-                ArrowError::CastError(ref why) if why.starts_with("Can't cast value") => OUT_OF_RANGE,
-                ArrowError::CastError(ref why) | ArrowError::InvalidArgumentError(ref why)
-                    if why.contains("too large") || why.contains("too small") || why.contains("verflow") =>
-                {
-                    OUT_OF_RANGE
-                }
-                ArrowError::CastError(ref why) | ArrowError::ParseError(ref why)
-                    if ["Date32", "Time64", "timestamp"].iter().any(|kind| why.contains(kind)) =>
-                {
-                    "22007"
-                }
-                ArrowError::CastError(_) | ArrowError::ParseError(_) => BAD_TEXT,
-                _ => BAD_DATA,
+                ArrowError::DivideByZero => division_by_zero(),
+                ArrowError::ArithmeticOverflow(_) => out_of_range("a value is"),
+                ArrowError::IoError(..) => Self::new(IO, message.trim()),
+                _ => Self::new(BAD_DATA, in_sql_terms(&message)),
             },
-            DataFusionError::Execution(_) => BAD_DATA,
-            DataFusionError::IoError(_) => IO,
-            _ => INTERNAL,
-        };
-        Self::new(code, root.message().trim())
+            DataFusionError::IoError(_) => Self::new(IO, message.trim()),
+            DataFusionError::Execution(_) => Self::new(BAD_DATA, in_sql_terms(&message)),
+            DataFusionError::SQL(..) => Self::new(SYNTAX, in_sql_terms(&message)),
+            DataFusionError::Plan(_) => Self::new(BAD_REQUEST, in_sql_terms(&message)),
+            DataFusionError::NotImplemented(_) => Self::new(NOT_SUPPORTED, in_sql_terms(&message)),
+            _ => Self::new(
+                INTERNAL,
+                format!("lakeview cannot run this statement; write it in another way: {}", in_sql_terms(&message)),
+            ),
+        }
     }
+}
+
+/// The first line of one of DataFusion's messages, with SQL's names for Arrow's types. The rest tells of its own workings.
+fn in_sql_terms(message: &str) -> String {
+    static ARROW_TYPE: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = r"\b(?:(?:Large)?Utf8(?:View)?|U?Int\d+|(?:Float|Date)\d+|(?:Decimal\d+|Time\d+|Timestamp|Interval)\([^()]*\))";
+        Regex::new(pattern).expect("the pattern is valid")
+    });
+    let respell =
+        |found: &Captures| found[0].parse().map_or_else(|_| "value".into(), |kind| Type::nearest(&kind).to_string());
+    ARROW_TYPE.replace_all(message.trim().lines().next().unwrap_or_default(), respell).into_owned()
 }

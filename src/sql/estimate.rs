@@ -9,7 +9,7 @@ use datafusion::logical_expr::{Expr, FetchType, LogicalPlan, Operator};
 use futures::TryStreamExt;
 
 use super::scan::ViewTable;
-use super::{Session, SqlError, prune};
+use super::{Plan, Session, SqlError, prune};
 
 /// A view is counted for so long, and what is left is reckoned from the files that were listed by then.
 const COUNT_FOR: Duration = Duration::from_secs(1);
@@ -35,8 +35,9 @@ struct Estimate {
 
 impl Session {
     /// The first line of PostgreSQL's `EXPLAIN`, which is all that `postgres_fdw` reads.
-    pub async fn estimate(&self, plan: &LogicalPlan) -> Result<String, SqlError> {
-        let (plan, mut views) = (self.context.state().optimize(plan)?, Vec::new());
+    pub async fn estimate(&self, plan: &Plan) -> Result<String, SqlError> {
+        let plan = self.context.state().optimize(&plan.logical()?)?;
+        let mut views = Vec::new();
         plan.apply_with_subqueries(|node| {
             views.extend(ViewTable::scanned_by(node));
             Ok(TreeNodeRecursion::Continue)
@@ -57,7 +58,7 @@ impl Session {
         let mut session = self.fork();
         // Workers tell their progress only at the end, which this may not wait for.
         session.resources.cluster = None;
-        let rows = session.run(view.plan(Some(Vec::new()))).try_for_each(|_| async { Ok(()) });
+        let rows = session.run(session.plan_count(view.clone().into())?).try_for_each(|_| async { Ok(()) });
         tokio::time::timeout(COUNT_FOR, rows).await.unwrap_or(Ok(()))?;
         let progress = &session.progress;
         let [files, read, rows] =

@@ -98,7 +98,7 @@ fn filter_prefixes(filter: &Expr) -> Option<Vec<String>> {
             });
             Some(vec![literal.collect()])
         }
-        Expr::ScalarFunction(call) if call.name() == "starts_with" && is_file(&call.args[0]) => {
+        Expr::ScalarFunction(call) if super::functions::name_of(call) == "starts_with" && is_file(&call.args[0]) => {
             Some(vec![text(&call.args[1])?])
         }
         _ => None,

@@ -12,10 +12,10 @@ use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableProviderFilterPushDown, TableType};
+use datafusion::logical_expr::{Expr, LogicalPlan, TableProviderFilterPushDown, TableType};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -71,12 +71,6 @@ impl ViewTable {
     pub(super) fn scanned_by(node: &LogicalPlan) -> Option<Self> {
         let LogicalPlan::TableScan(scan) = node else { return None };
         source_as_provider(&scan.source).ok()?.downcast_ref().cloned()
-    }
-
-    /// Of these columns, or else of all.
-    pub(super) fn plan(&self, columns: Option<Vec<usize>>) -> LogicalPlan {
-        let scan = LogicalPlanBuilder::scan("rows", provider_as_source(Arc::new(self.clone())), columns);
-        scan.and_then(LogicalPlanBuilder::build).expect("a view's columns have different names")
     }
 }
 

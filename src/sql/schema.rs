@@ -1,16 +1,41 @@
-//! A source as a DataFusion schema, with only the views that one user may read.
+//! A source as a DataFusion schema, with only the views that one user may read. It serves to list them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
-use datafusion::catalog::{SchemaProvider, TableProvider};
+use datafusion::catalog::{SchemaProvider, Session, TableProvider};
 use datafusion::error::Result;
+use datafusion::logical_expr::{Expr, TableType};
+use datafusion::physical_plan::ExecutionPlan;
 
+use super::Table;
 use super::error::{FAULTY_VIEW, SqlError};
 
 #[derive(Debug)]
-pub struct SourceSchema(pub BTreeMap<String, Result<Arc<dyn TableProvider>, String>>);
+pub struct SourceSchema(pub BTreeMap<String, Result<Arc<Table>, String>>);
+
+#[async_trait]
+impl TableProvider for Table {
+    fn schema(&self) -> SchemaRef {
+        self.fixed_schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        if self.view().is_some() { TableType::Base } else { TableType::View }
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        _: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        datafusion::common::internal_err!("only the binder reads a table's rows")
+    }
+}
 
 #[async_trait]
 impl SchemaProvider for SourceSchema {
@@ -20,7 +45,8 @@ impl SchemaProvider for SourceSchema {
     }
 
     async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
-        Ok(self.0.get(name).cloned().transpose().map_err(|fault| SqlError::new(FAULTY_VIEW, fault))?)
+        let table = self.0.get(name).cloned().transpose().map_err(|fault| SqlError::new(FAULTY_VIEW, fault))?;
+        Ok(table.map(|table| table as _))
     }
 
     fn table_exist(&self, name: &str) -> bool {

@@ -41,7 +41,7 @@ pub async fn read(lake: Lake, projection: Arc<Projection>, paths: Vec<String>) -
             spool.push(chunk.rows).map_err(ReadError::spooling)?;
         }
     }
-    Ok(ReadBatch { outcomes, rows: spool.finish().map_err(ReadError::spooling)? })
+    Ok(ReadBatch { outcomes, rows: spool.finish() })
 }
 
 impl ReadBatch {
@@ -75,7 +75,7 @@ impl ReadBatch {
                 let added = digest::add_batch(&mut digests, view, &batch, |path| digested.contains(path));
                 added.and_then(|()| spool.push(batch)).map_err(ReadError::spooling)?;
             }
-            self.rows = spool.finish().map_err(ReadError::spooling)?;
+            self.rows = spool.finish();
         }
         let (mut files, mut unwanted) = (Vec::new(), HashSet::new());
         for Outcome { path, result } in self.outcomes {

@@ -16,7 +16,6 @@ use crate::authoring::check::check;
 use crate::authoring::sample;
 use crate::cells::{Cell, Cells};
 use crate::doors::Account;
-use crate::postgres_format::{type_name, wire_type};
 use crate::sql::{self, SqlError, syntax};
 use crate::view::{Column, View};
 
@@ -68,19 +67,14 @@ pub async fn sql(
     Json(Text { text }): Json<Text>,
 ) -> Answer {
     let (mut session, started) = (access.session(&account).await?, Instant::now());
-    session.rules.fixed_scales = false;
+    session.settings.output = sql::Output::Cells;
     let plan = session.plan(syntax::parse(syntax::only_statement(&text)?)?).await?;
     let datatype = |field: &Field| {
-        sql::datatype(field).map_or_else(
-            || type_name(&wire_type(field.data_type()), -1).to_uppercase(),
-            |datatype| datatype.to_string(),
-        )
+        sql::datatype(field)
+            .map_or_else(|| sql::sql_type(field).to_string().to_uppercase(), |datatype| datatype.to_string())
     };
-    let columns: Vec<Value> = sql::described(&plan)
-        .fields()
-        .iter()
-        .map(|field| json!({"name": field.name(), "datatype": datatype(field)}))
-        .collect();
+    let columns: Vec<Value> =
+        plan.schema.fields().iter().map(|field| json!({"name": field.name(), "datatype": datatype(field)})).collect();
     let (mut batches, mut rows) = (session.run(plan), Vec::new());
     while rows.len() <= SQL_ROWS
         && let Some(batch) = batches.try_next().await?

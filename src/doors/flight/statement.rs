@@ -1,7 +1,8 @@
 //! A statement with its parameters' values. Handles and tickets hold all of it, so the agent keeps nothing for a client,
 //! and each call is checked against the grants of whoever makes it.
 
-use arrow::array::RecordBatch;
+use arrow::array::{AsArray, RecordBatch};
+use arrow::compute::cast_with_options;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use bytes::Bytes;
 use datafusion::sql::sqlparser::ast;
@@ -10,12 +11,11 @@ use futures::{StreamExt, TryStreamExt};
 use pgwire::api::Type;
 use serde::{Deserialize, Serialize};
 
-use crate::cells::{Cell, Cells, conformed};
-use crate::doors::arrays::{self, array_type};
+use crate::cells::{STRICT, conformed};
+use crate::doors::encoding::wire_type;
 use crate::doors::parameters;
-use crate::postgres_format::wire_type;
 use crate::sql::error::{PROTOCOL_VIOLATION, TOO_COMPLEX};
-use crate::sql::{self, Rows, Session, SqlError, dialect, syntax};
+use crate::sql::{self, Rows, Session, SqlError, Zone, syntax};
 
 const MOST_BINDINGS: usize = 1000;
 
@@ -51,20 +51,16 @@ impl Statement {
         }
         self.bindings.clear();
         for batch in batches {
-            let kinds: Vec<_> = batch.columns().iter().map(|column| array_type(column.data_type())).collect();
-            let spelled = batch.columns().iter().zip(&kinds).map(|(column, kind)| match kind {
-                Some(_) => Ok(Cells::new(&arrays::encoded(column, false)?)?),
-                None => Ok(Cells::new(column)?),
-            });
-            let columns = spelled.collect::<Result<Vec<_>, SqlError>>()?;
-            for row in 0..batch.num_rows() {
-                let values =
-                    columns.iter().zip(&kinds).zip(batch.schema_ref().fields()).map(|((column, kind), field)| {
-                        let text = Some(column.get(row)).filter(|cell| *cell != Cell::Null).map(parameters::as_text);
-                        Ok((kind.clone().unwrap_or(wire_type(field.data_type())).oid(), text.transpose()?))
-                    });
-                self.bindings.push(values.collect::<Result<_, SqlError>>()?);
+            let mut rows = vec![Vec::new(); batch.num_rows()];
+            for column in batch.columns() {
+                let kind = sql::Type::nearest(column.data_type());
+                let texts =
+                    sql::output::texts(&cast_with_options(column, &kind.arrow(), &STRICT)?, &kind, &Zone::default())?;
+                for (row, text) in rows.iter_mut().zip(texts.as_string::<i32>()) {
+                    row.push((wire_type(&kind).oid(), text.map(str::to_owned)));
+                }
             }
+            self.bindings.extend(rows);
         }
         Ok(())
     }
@@ -88,14 +84,14 @@ impl Statement {
     /// The columns, and the parameters, as they seem before any value is known.
     pub async fn describe(&self, session: &Session) -> Result<(SchemaRef, Schema), SqlError> {
         let query = self.parse()?;
-        let types = parameters::types(session, &query, Vec::new()).await?;
+        let types = parameters::types(session, &query, Vec::new()).await;
         let mut fields = Vec::new();
         for (kind, number) in types.iter().zip(1..) {
-            let null = parameters::sql_type(kind)?.map(|kind| dialect::cast(ast::Expr::value(ast::Value::Null), kind));
-            let kind = null.and_then(|null| session.type_of(null)).unwrap_or(arrow::datatypes::DataType::Utf8);
-            fields.push(Field::new(format!("${number}"), kind, true));
+            let kind =
+                parameters::sql_type(kind)?.and_then(|written| sql::type_named(&written)).unwrap_or(sql::Type::Text);
+            fields.push(Field::new(format!("${number}"), kind.with_fixed_scales().arrow(), true));
         }
-        Ok((sql::described(&session.plan(parameters::with_examples(&query, &types)?).await?), Schema::new(fields)))
+        Ok((session.plan(parameters::with_examples(&query, &types)?).await?.schema, Schema::new(fields)))
     }
 
     fn bound(&self, values: &[Value]) -> Result<ast::Statement, SqlError> {
@@ -106,9 +102,7 @@ impl Statement {
 
     pub async fn schema(&self, session: &Session) -> Result<SchemaRef, SqlError> {
         let Some(first) = self.bindings.first() else { return Ok(self.describe(session).await?.0) };
-        let schema = sql::described(&session.plan(self.bound(first)?).await?);
-        let loosened = schema.fields().iter().map(|field| Field::clone(field).with_nullable(true));
-        Ok(if self.bindings.len() > 1 { Schema::new(loosened.collect::<Vec<_>>()).into() } else { schema })
+        Ok(session.plan(self.bound(first)?).await?.schema)
     }
 
     pub async fn run(self, session: Session) -> Result<(SchemaRef, Rows), SqlError> {

@@ -1,21 +1,23 @@
-//! `$filter`, `$orderby` and keys, read straight into plan nodes.
+//! `$filter`, `$orderby` and keys, read straight into syntax trees.
 //!
 //! In OData a comparison is never null: `null eq null` is true, and `null gt 1` is false.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::ControlFlow;
 
-use arrow::datatypes::{DataType, TimeUnit};
-use datafusion::common::ScalarValue;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::functions::expr_fn as sql;
-use datafusion::logical_expr::{Expr, Operator, SortExpr, binary_expr, cast, lit};
+use datafusion::sql::sqlparser::ast::{
+    BinaryOperator as Operator, DataType, Expr, OrderByExpr, TimezoneInfo, Value, visit_expressions,
+};
 
 use super::model::EntitySet;
 use super::tokens::{Kind, Term, Token, malformed, tokens, unsupported};
-use crate::sql::SqlError;
 use crate::sql::error::TOO_COMPLEX;
+use crate::sql::syntax::build::{call, cast, null, number, operation, quoted, sorted};
+use crate::sql::{LIBRARY_SCHEMA, SqlError};
 
 type Result<T> = std::result::Result<T, SqlError>;
+
+const TIMESTAMP: DataType = DataType::Timestamp(None, TimezoneInfo::None);
 
 const DEEPEST: usize = 100;
 /// The literals of a list do not count.
@@ -62,10 +64,10 @@ impl<'a> Parser<'a> {
     }
 
     /// Nulls are least.
-    pub fn order(mut self) -> Result<Vec<SortExpr>> {
+    pub fn order(mut self) -> Result<Vec<OrderByExpr>> {
         let order = self.list(|parser| {
             let (key, descends) = (parser.operation(0)?.expr, !parser.takes("asc") && parser.takes("desc"));
-            Ok(key.sort(!descends, !descends))
+            Ok(sorted(key, !descends))
         })?;
         self.end().map(|()| order)
     }
@@ -81,10 +83,10 @@ impl<'a> Parser<'a> {
             let named = missing.iter().position(|key| parser.takes(&key.name) && parser.takes("="));
             let is_only_key = set.keys().count() == 1 && !missing.is_empty();
             let key = missing.remove(named.or(is_only_key.then_some(0)).ok_or_else(wrong)?);
-            Ok(key.column().eq(expect_kind(parser.term()?, Kind::of(key.field.data_type()))?))
+            Ok(operation(key.column(), Operator::Eq, expect_kind(parser.term()?, Kind::of(key.field.data_type()))?))
         })?;
         self.end()?;
-        parts.into_iter().reduce(Expr::and).filter(|_| missing.is_empty()).ok_or_else(wrong)
+        parts.into_iter().reduce(|a, b| operation(a, Operator::And, b)).filter(|_| missing.is_empty()).ok_or_else(wrong)
     }
 
     fn takes(&mut self, word: &str) -> bool {
@@ -121,7 +123,7 @@ impl<'a> Parser<'a> {
         let Some(operators) = OPERATORS.get(level) else { return self.member() };
         let mut left = self.operation(level + 1)?;
         while let Some((_, operator)) = operators.iter().find(|(word, _)| self.takes(word)) {
-            left = combine(left, *operator, self.operation(level + 1)?)?;
+            left = combine(left, operator.clone(), self.operation(level + 1)?)?;
         }
         Ok(left)
     }
@@ -133,7 +135,7 @@ impl<'a> Parser<'a> {
         }
         self.expect("(")?;
         let listed = self.list(|parser| match parser.rest.pop_front_if(|next| matches!(next, Token::Literal(_))) {
-            Some(Token::Literal(literal)) => Ok(literal),
+            Some(Token::Literal(literal)) => Ok(*literal),
             _ => parser.term(),
         })?;
         self.expect(")")?;
@@ -143,12 +145,13 @@ impl<'a> Parser<'a> {
             let value = (value.kind != Kind::Null).then(|| expect_kind(beside(value, subject.kind), subject.kind));
             values.extend(value.transpose()?);
         }
+        let listed = |list| Expr::InList { expr: subject.expr.clone().into(), list, negated: false };
         let found = match (values.is_empty(), has_null) {
-            (true, true) => subject.expr.is_null(),
-            (true, false) => lit(false),
-            (false, true) => subject.expr.in_list(values, false).is_not_false(),
-            (false, false) if subject.may_be_null => subject.expr.in_list(values, false).is_true(),
-            (false, false) => subject.expr.in_list(values, false),
+            (true, true) => Expr::IsNull(subject.expr.clone().into()),
+            (true, false) => boolean(false),
+            (false, true) => Expr::IsNotFalse(listed(values).into()),
+            (false, false) if subject.may_be_null => Expr::IsTrue(listed(values).into()),
+            (false, false) => listed(values),
         };
         Ok(Term::new(found, Kind::Boolean, false))
     }
@@ -160,18 +163,20 @@ impl<'a> Parser<'a> {
         }
         let surprise = self.surprise("a value");
         let term = match self.rest.pop_front() {
-            Some(Token::Literal(literal)) => literal,
+            Some(Token::Literal(literal)) => *literal,
             Some(Token::Word("(")) => {
                 let inner = self.operation(0)?;
                 self.expect(")").map(|()| inner)?
             }
             Some(Token::Word("not")) => {
                 let operand = cast(expect_kind(self.member()?, Kind::Boolean)?, DataType::Boolean);
-                Term::new(!operand, Kind::Boolean, true)
+                Term::new(operation(operand, Operator::Eq, boolean(false)), Kind::Boolean, true)
             }
-            Some(Token::Word("-")) => {
-                combine(Term::new(lit(0i64), Kind::Number, false), Operator::Minus, self.term()?)?
-            }
+            Some(Token::Word("-")) => combine(
+                Term::new(cast(number(0), DataType::BigInt(None)), Kind::Number, false),
+                Operator::Minus,
+                self.term()?,
+            )?,
             Some(Token::Word(alias)) if alias.starts_with('@') => {
                 let value = tokens(self.aliases.get(alias).map_or("null", String::as_str))?;
                 let (rest, term) = (std::mem::replace(&mut self.rest, value.into()), self.operation(0)?);
@@ -216,7 +221,7 @@ impl<'a> Parser<'a> {
         if given.len() != takes.len() && (name, given.len()) != ("substring", 2) {
             return Err(malformed(format!("{name} takes {} arguments", takes.len())));
         } else if given.iter().any(|argument| argument.kind == Kind::Null) {
-            return Ok(Term::new(lit(ScalarValue::Null), Kind::Null, true));
+            return Ok(Term::new(null(), Kind::Null, true));
         }
         let may_be_null = given.iter().any(|argument| argument.may_be_null);
         let of_clock = matches!(name, "hour" | "minute" | "second");
@@ -226,38 +231,44 @@ impl<'a> Parser<'a> {
         });
         let mut arguments = checked.collect::<Result<VecDeque<_>>>()?;
         let [a, b, c] = [(); 3].map(|()| arguments.pop_front());
-        let (a, b, whole) = (a.unwrap_or_default(), b.unwrap_or_default(), |number| cast(number, DataType::Int64));
+        let [a, b] = [a, b].map(|argument| argument.unwrap_or_else(null));
+        let whole = |number| cast(number, DataType::Int(None));
+        let from_one = |place| whole(operation(place, Operator::Plus, number(1)));
+        // Where OData's function is not PostgreSQL's, it is DataFusion's.
+        let library = |name: &str, arguments: Vec<Expr>| call(&format!("{LIBRARY_SCHEMA}.{name}"), arguments);
         let expr = match name {
-            "contains" => sql::contains(a, b),
-            "startswith" => sql::starts_with(a, b),
-            "endswith" => sql::ends_with(a, b),
-            "length" => sql::character_length(a),
-            "indexof" => sql::strpos(a, b) - lit(1),
-            "substring" => match c {
-                Some(length) => sql::substring(a, whole(b) + lit(1), whole(length)),
-                None => sql::substr(a, whole(b) + lit(1)),
-            },
-            "tolower" => sql::lower(a),
-            "toupper" => sql::upper(a),
-            "trim" => sql::btrim(vec![a, lit(('\0'..='\u{3000}').filter(|c| c.is_whitespace()).collect::<String>())]),
-            "concat" => binary_expr(a, Operator::StringConcat, b),
-            "date" => cast(a, DataType::Date32),
-            "time" => cast(a, DataType::Time64(TimeUnit::Microsecond)),
-            "now" => cast(sql::now(), DataType::Timestamp(TimeUnit::Microsecond, None)),
-            "round" => sql::round(vec![a]),
-            "floor" => sql::floor(a),
-            "ceiling" => sql::ceil(a),
-            part => sql::date_part(lit(part), a),
+            "contains" => library("contains", vec![a, b]),
+            "startswith" => call("starts_with", [a, b]),
+            "endswith" => library("ends_with", vec![a, b]),
+            "indexof" => operation(call("strpos", [a, b]), Operator::Minus, number(1)),
+            "substring" => call("substr", [a, from_one(b)].into_iter().chain(c.map(whole))),
+            "tolower" => library("lower", vec![a]),
+            "toupper" => library("upper", vec![a]),
+            "trim" => call("btrim", [a, quoted(('\0'..='\u{3000}').filter(|c| c.is_whitespace()).collect::<String>())]),
+            "concat" => operation(a, Operator::StringConcat, b),
+            "date" => cast(a, DataType::Date),
+            "time" => cast(cast(a, TIMESTAMP), DataType::Time(None, TimezoneInfo::None)),
+            "now" => cast(call("now", []), TIMESTAMP),
+            "round" => library("round", vec![a]),
+            "length" | "floor" | "ceiling" => call(name, [a]),
+            part => whole(call("floor", [call("date_part", [quoted(part), a])])),
         };
         Ok(Term::new(expr, gives, may_be_null))
     }
 }
 
+fn is_constant(expr: &Expr) -> bool {
+    visit_expressions(expr, |part| {
+        if let Expr::Identifier(_) = part { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    })
+    .is_continue()
+}
+
 /// Beside a `Single`, a number is one too, so that `0.1` finds the value that was sent as `0.1`.
 fn beside(term: Term, other: Kind) -> Term {
     match (term.kind, other) {
-        (Kind::Number, Kind::Single) if term.expr.column_refs().is_empty() => {
-            Term { expr: cast(term.expr, DataType::Float32), kind: Kind::Single, ..term }
+        (Kind::Number, Kind::Single) if is_constant(&term.expr) => {
+            Term { expr: cast(term.expr, DataType::Real), kind: Kind::Single, ..term }
         }
         _ => term,
     }
@@ -267,22 +278,22 @@ fn combine(left: Term, operator: Operator, right: Term) -> Result<Term> {
     use Operator::*;
     let (kinds, may_be_null) = ([left.kind, right.kind], left.may_be_null || right.may_be_null);
     let (left, right) = (beside(left, kinds[1]), beside(right, kinds[0]));
-    if let Some(swapped) = operator.swap().filter(|_| left.lies_just_after && !right.lies_just_after) {
+    if let Some(swapped) = mirrored(&operator).filter(|_| left.lies_just_after && !right.lies_just_after) {
         return combine(right, swapped, left);
     }
     let (expr, kind, may_be_null) = match operator {
         And | Or => {
             let [a, b] = [left, right].map(|side| match side.kind {
-                Kind::Null => Ok(lit(ScalarValue::Boolean(None))),
+                Kind::Null => Ok(null()),
                 _ => expect_kind(side, Kind::Boolean),
             });
-            (binary_expr(a?, operator, b?), Kind::Boolean, may_be_null)
+            (operation(a?, operator, b?), Kind::Boolean, may_be_null)
         }
         Plus | Minus | Multiply | Divide | Modulo => {
             let (a, b) = (expect_kind(left, Kind::Number)?, expect_kind(right, Kind::Number)?);
             match kinds.contains(&Kind::Null) {
-                true => (lit(ScalarValue::Null), Kind::Null, true),
-                false => (binary_expr(a, operator, b), Kind::Number, may_be_null),
+                true => (null(), Kind::Null, true),
+                false => (operation(a, operator, b), Kind::Number, may_be_null),
             }
         }
         _ => (compare(left, operator, right)?, Kind::Boolean, false),
@@ -294,27 +305,40 @@ fn compare(left: Term, operator: Operator, right: Term) -> Result<Expr> {
     use Operator::*;
     let (both_may_be_null, may_be_null) =
         (left.may_be_null && right.may_be_null, left.may_be_null || right.may_be_null);
-    let operator = match (operator, right.lies_just_after) {
-        (Eq | NotEq, true) => return expect_kind(right, left.kind).map(|_| lit(operator == NotEq)),
+    let operator = match (&operator, right.lies_just_after) {
+        (Eq | NotEq, true) => return expect_kind(right, left.kind).map(|_| boolean(operator == NotEq)),
         (GtEq, true) => Gt,
         (Lt, true) => LtEq,
         _ => operator,
     };
     let (b, a) = (expect_kind(right, left.kind)?, left.expr);
+    let both = |a: &Expr, b: &Expr| operation(Expr::IsNull(a.clone().into()), And, Expr::IsNull(b.clone().into()));
     Ok(match operator {
         // Only this form lets `_file` narrow the listing.
-        _ if !may_be_null => binary_expr(a, operator, b),
-        Eq => binary_expr(a, IsNotDistinctFrom, b),
-        NotEq => binary_expr(a, IsDistinctFrom, b),
+        _ if !may_be_null => operation(a, operator, b),
+        Eq => Expr::IsNotDistinctFrom(a.into(), b.into()),
+        NotEq => Expr::IsDistinctFrom(a.into(), b.into()),
         GtEq | LtEq if both_may_be_null => {
-            let twice = binary_expr(a.clone(), operator, b.clone()).is_true().or(a.is_null().and(b.is_null()));
-            let mut nodes = 0;
-            twice.apply(|_| {
-                nodes += 1;
-                Ok(TreeNodeRecursion::Continue)
-            })?;
-            if nodes > MOST_TERMS { return Err(too_complex()) } else { twice }
+            let twice = operation(both(&a, &b), Or, Expr::IsTrue(operation(a, operator, b).into()));
+            let mut budget = 0..MOST_TERMS;
+            let counted = visit_expressions(&twice, |_| {
+                budget.next().map_or(ControlFlow::Break(()), |_| ControlFlow::Continue(()))
+            });
+            if counted.is_break() { return Err(too_complex()) } else { twice }
         }
-        _ => binary_expr(a, operator, b).is_true(),
+        _ => Expr::IsTrue(operation(a, operator, b).into()),
     })
+}
+
+fn boolean(value: bool) -> Expr {
+    Expr::value(Value::Boolean(value))
+}
+
+/// The comparison that holds with the operands changed over.
+fn mirrored(operator: &Operator) -> Option<Operator> {
+    use Operator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
+    [Eq, NotEq, Lt, LtEq, Gt, GtEq]
+        .iter()
+        .zip([Eq, NotEq, Gt, GtEq, Lt, LtEq])
+        .find_map(|(own, other)| (own == operator).then_some(other))
 }

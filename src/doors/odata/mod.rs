@@ -169,8 +169,8 @@ impl Call<'_> {
 
     async fn entity(self, key: &str) -> Result<Response, SqlError> {
         let Self { session, set, options, .. } = &self;
-        let scan = set.scan(session, None).await?.filter(Parser::new(key, set, &options.selection.aliases)?.key()?)?;
-        let feed = self.writer(self.format)?.feed(options.rows(session, set, scan, true)?);
+        let condition = Parser::new(key, set, &options.selection.aliases)?.key()?;
+        let feed = self.writer(self.format)?.feed(options.rows(session, set, None, Some(condition), true)?);
         let found = feed.try_filter(|entities| std::future::ready(!entities.ends.is_empty())).try_next().await?;
         let entity =
             found.ok_or_else(|| SqlError::new(NO_DATA, format!("{} has no entity with this key", set.name)))?;
@@ -203,7 +203,7 @@ impl Call<'_> {
             Some(view) => Some(deltas.track(self.user, view, selection, earlier).await?).unzip(),
             None => (None, None),
         };
-        let mut rows = options.rows(session, set, selection.scan(session, set, files).await?, tracker.is_none())?;
+        let mut rows = options.rows(session, set, files, selection.condition(set)?, tracker.is_none())?;
         let count = match (options.counts, is_limited) {
             (false, _) => None,
             (true, true) => Some(selection.count(session, set).await?),
@@ -236,7 +236,7 @@ async fn count_ahead(rows: &mut Rows) -> Result<u64, SqlError> {
         count += batch.num_rows() as u64;
         spool.push(batch).map_err(ReadError::spooling)?;
     }
-    *rows = futures::stream::iter(spool.finish().map_err(ReadError::spooling)?).err_into().boxed();
+    *rows = futures::stream::iter(spool.finish()).err_into().boxed();
     Ok(count)
 }
 

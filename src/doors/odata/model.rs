@@ -5,13 +5,13 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field};
-use datafusion::functions_window::expr_fn::row_number;
-use datafusion::logical_expr::{Expr, ExprFunctionExt, LogicalPlanBuilder, cast, ident, lit};
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr};
 
 use crate::cells::cell_type;
 use crate::lake::Entry;
 use crate::sql::error::{NO_SUCH_COLUMN, NO_SUCH_TABLE};
-use crate::sql::{self, Session, SqlError, Table};
+use crate::sql::syntax::build::{self, Select};
+use crate::sql::{self, Plan, Session, SqlError, Table};
 use crate::text::{did_you_mean, unique};
 use crate::view::{Datatype, FILE_COLUMN, ROW_COLUMN};
 
@@ -108,14 +108,17 @@ impl EntitySet {
     }
 
     /// A SQL view has no key of its own, so its rows are numbered in the order of their values.
-    pub async fn scan(&self, session: &Session, files: Option<Vec<Entry>>) -> Result<LogicalPlanBuilder, SqlError> {
-        let scan = session.scan(&self.table, files).await?;
-        let (None, Some((key, values))) = (self.table.view(), self.properties.split_last()) else { return Ok(scan) };
-        let order = values.iter().map(|value| value.column().sort(true, true)).collect();
-        let numbered = scan.window([row_number().order_by(order).build()?])?;
-        let number = numbered.schema().columns().pop().map(Expr::Column).unwrap_or_default();
-        let number = (cast(number, DataType::Int64) - lit(1i64)).alias(key.field.name());
-        Ok(numbered.project(values.iter().map(Property::column).chain([number]))?)
+    pub fn plan(&self, session: &Session, files: Option<Vec<Entry>>, mut select: Select) -> Result<Plan, SqlError> {
+        if let (None, Some((key, values))) = (self.table.view(), self.properties.split_last()) {
+            let order = values.iter().map(|value| build::sorted(value.column(), true)).collect();
+            let number = build::operation(build::row_number(order), BinaryOperator::Minus, build::number(1));
+            let columns = values
+                .iter()
+                .map(|value| (value.field.name().clone(), value.column()))
+                .chain([(key.field.name().clone(), number)]);
+            select.from = Some(Select { columns: columns.collect(), ..Select::default() }.into_query());
+        }
+        session.plan_on(Select::TABLE, &self.table, files, &select.into_query())
     }
 
     pub fn qualified_type(&self) -> String {
@@ -125,7 +128,7 @@ impl EntitySet {
 
 impl Property {
     pub fn column(&self) -> Expr {
-        ident(self.field.name())
+        build::column(self.field.name())
     }
 
     pub fn edm_type(&self) -> &'static str {

@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use arrow::array::AsArray;
 use arrow::datatypes::Int64Type;
-use datafusion::functions_aggregate::count::count_all;
-use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
+use datafusion::sql::sqlparser::ast::Expr;
 use futures::TryStreamExt;
 use http::request::Parts;
 use serde::{Deserialize, Serialize};
@@ -14,6 +13,7 @@ use super::expression::Parser;
 use super::model::{EntitySet, Property};
 use super::tokens::{malformed, unsupported};
 use crate::lake::Entry;
+use crate::sql::syntax::build::{self, Select};
 use crate::sql::{Rows, Session, SqlError};
 
 const MOST_PAGE_ROWS: usize = 100_000;
@@ -129,29 +129,29 @@ impl Options {
         })
     }
 
-    /// The selected properties, and then the keys. With `limits`, `$top` and `$skip` are applied.
+    /// The selected properties, and then the keys, of `files` or else of all that a listing shows. With `limits`, `$top` and `$skip` are applied.
     pub fn rows(
         &self,
         session: &Session,
         set: &EntitySet,
-        scan: LogicalPlanBuilder,
+        files: Option<Vec<Entry>>,
+        condition: Option<Expr>,
         limits: bool,
     ) -> Result<Rows, SqlError> {
-        let mut plan = scan;
-        let is_limited = self.top.is_some() || self.skip > 0;
-        if self.order.is_some() || is_limited {
-            let order = self.order.as_deref().map(|order| Parser::new(order, set, &self.selection.aliases)?.order());
-            let (mut order, mut seen) = (order.transpose()?.unwrap_or_default(), HashSet::new());
-            order.extend(set.keys().map(|key| key.column().sort(true, true)));
-            order.retain(|key| seen.insert(key.expr.clone()));
-            plan = plan.sort(order)?;
-        }
-        if is_limited && limits {
-            plan = plan.limit(self.skip, self.top)?;
-        }
         let columns = self.selection.properties(set)?.into_iter().chain(set.keys()).zip(0..);
-        let plan = plan.project(columns.map(|(property, index)| property.column().alias(format!("column {index}"))))?;
-        Ok(session.run(session.finish(plan)?))
+        // No property can have such a name, so none is mistaken for a column of the result.
+        let columns = columns.map(|(property, index)| (format!("\0{index}"), property.column())).collect();
+        let mut select = Select { columns, condition, ..Select::default() };
+        if self.order.is_some() || self.top.is_some() || self.skip > 0 {
+            let order = self.order.as_deref().map(|order| Parser::new(order, set, &self.selection.aliases)?.order());
+            select.order = order.transpose()?.unwrap_or_default();
+            select.order.extend(set.keys().map(|key| build::sorted(key.column(), true)));
+        }
+        if limits {
+            select.skip = self.skip;
+            select.top = self.top;
+        }
+        Ok(session.run(set.plan(session, files, select)?))
     }
 }
 
@@ -166,20 +166,10 @@ impl Selection {
         self.filter.as_deref().map(|filter| Parser::new(filter, set, &self.aliases)?.condition()).transpose()
     }
 
-    /// Of `files`, or else of all that a listing shows.
-    pub async fn scan(
-        &self,
-        session: &Session,
-        set: &EntitySet,
-        files: Option<Vec<Entry>>,
-    ) -> Result<LogicalPlanBuilder, SqlError> {
-        let scan = set.scan(session, files).await?;
-        Ok(self.condition(set)?.into_iter().try_fold(scan, LogicalPlanBuilder::filter)?)
-    }
-
     pub async fn count(&self, session: &Session, set: &EntitySet) -> Result<u64, SqlError> {
-        let plan = self.scan(session, set, None).await?.aggregate(Vec::<Expr>::new(), [count_all()])?;
-        let batches: Vec<_> = session.run(session.finish(plan)?).try_collect().await?;
+        let columns = vec![("count".to_owned(), build::call("count", [build::number(1)]))];
+        let plan = set.plan(session, None, Select { columns, condition: self.condition(set)?, ..Select::default() })?;
+        let batches: Vec<_> = session.run(plan).try_collect().await?;
         let counts = batches.iter().flat_map(|batch| batch.column(0).as_primitive::<Int64Type>().values());
         Ok(counts.sum::<i64>() as u64)
     }

@@ -4,20 +4,19 @@ use std::sync::LazyLock;
 
 use arrow::datatypes::DataType;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use chrono::{DateTime, NaiveDate, NaiveTime, Timelike};
-use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{Expr, lit};
+use chrono::{DateTime, Datelike, NaiveDate, NaiveTime, Timelike};
+use datafusion::sql::sqlparser::ast::{DataType as SqlType, ExactNumberInfo, Expr, TimezoneInfo, Value};
 use regex::Regex;
 
 use crate::sql::SqlError;
 use crate::sql::error::{NOT_SUPPORTED, SYNTAX};
-use crate::sql::syntax::as_bare_numeric;
+use crate::sql::syntax::build::{cast, null, quoted};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Token<'a> {
     /// A name, an operator, an alias with its `@`, or one sign.
     Word(&'a str),
-    Literal(Term),
+    Literal(Box<Term>),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -74,48 +73,69 @@ pub fn tokens(text: &str) -> Result<Vec<Token<'_>>, SqlError> {
 }
 
 fn token(text: &str) -> Result<Token<'_>, SqlError> {
-    let known = |expr, kind| Ok(Token::Literal(Term::new(expr, kind, kind == Kind::Null)));
+    let known = |expr, kind| Ok(Token::Literal(Term::new(expr, kind, kind == Kind::Null).into()));
     let wrong = |what: &str| malformed(format!("{text} is no {what}"));
     if let Some((prefix, inside)) = text.strip_suffix('\'').and_then(|open| open.split_once('\'')) {
         return match prefix.to_ascii_lowercase().as_str() {
-            "" => known(lit(inside.replace("''", "'")), Kind::Text),
+            "" => known(cast(quoted(inside.replace("''", "'")), SqlType::Text), Kind::Text),
             "binary" => {
                 let bytes =
                     BASE64_URL_SAFE_NO_PAD.decode(inside.trim_end_matches('=')).map_err(|_| wrong("base64url"))?;
-                known(lit(bytes), Kind::Binary)
+                known(cast(quoted(format!("\\x{}", crate::text::hex(&bytes))), SqlType::Bytea), Kind::Binary)
             }
             "duration" | "geography" | "geometry" => Err(unsupported(format_args!("{prefix} literals"))),
             _ => Err(wrong("literal of OData 4.0")),
         };
     }
-    let just_after = |value: ScalarValue, kind, nanos: u32| {
-        Ok(Token::Literal(Term { lies_just_after: !nanos.is_multiple_of(1000), ..Term::new(lit(value), kind, false) }))
+    let just_after = |value: Expr, kind, nanos: u32| {
+        Ok(Token::Literal(
+            Term { lies_just_after: !nanos.is_multiple_of(1000), ..Term::new(value, kind, false) }.into(),
+        ))
     };
     let plain = text.replace(' ', "+").to_ascii_uppercase();
     match text {
-        "null" => known(lit(ScalarValue::Null), Kind::Null),
-        "true" | "false" => known(lit(text == "true"), Kind::Boolean),
-        "INF" | "-INF" | "NaN" => known(lit(text.parse::<f64>().map_err(|_| wrong("number"))?), Kind::Number),
+        "null" => known(null(), Kind::Null),
+        "true" | "false" => known(Expr::value(Value::Boolean(text == "true")), Kind::Boolean),
+        "INF" | "-INF" | "NaN" => known(cast(quoted(text), SqlType::Float8), Kind::Number),
         _ if !text.trim_start_matches('-').starts_with(|first: char| first.is_ascii_digit()) => Ok(Token::Word(text)),
         _ if plain.contains('T') => {
             let (zoned, formats) = (plain.replace('Z', "+00:00"), ["%Y-%m-%dT%H:%M:%S%.f%:z", "%Y-%m-%dT%H:%M%:z"]);
             let instant = formats.iter().find_map(|format| DateTime::parse_from_str(&zoned, format).ok());
             let instant = instant.ok_or_else(|| wrong("timestamp; write one like 2024-02-29T12:00:00Z"))?;
-            let micros = ScalarValue::TimestampMicrosecond(Some(instant.timestamp_micros()), None);
-            just_after(micros, Kind::Instant, instant.nanosecond())
+            let utc = instant.naive_utc();
+            just_after(
+                cast(quoted(on_day(utc.date(), &clock(utc.time()))), SqlType::Timestamp(None, TimezoneInfo::None)),
+                Kind::Instant,
+                instant.nanosecond(),
+            )
         }
         _ if text.contains(':') => {
             let time: NaiveTime = text.parse().map_err(|_| wrong("time of day"))?;
-            let micros = i64::from(time.num_seconds_from_midnight()) * 1_000_000 + i64::from(time.nanosecond() / 1000);
-            just_after(ScalarValue::Time64Microsecond(Some(micros)), Kind::Time, time.nanosecond())
+            just_after(
+                cast(quoted(clock(time)), SqlType::Time(None, TimezoneInfo::None)),
+                Kind::Time,
+                time.nanosecond(),
+            )
         }
-        _ if plain.contains('E') => known(lit(plain.parse::<f64>().map_err(|_| wrong("number"))?), Kind::Number),
+        _ if plain.contains('E') => known(cast(quoted(plain), SqlType::Float8), Kind::Number),
         _ if text[1..].contains('-') => {
             let date: NaiveDate = text.parse().map_err(|_| wrong("date"))?;
-            known(lit(ScalarValue::Date32(Some(date.to_epoch_days()))), Kind::Instant)
+            known(cast(quoted(on_day(date, "")), SqlType::Date), Kind::Instant)
         }
-        _ => known(text.parse::<i64>().map_or_else(|_| as_bare_numeric(lit(text)), lit), Kind::Number),
+        _ if text.parse::<i64>().is_ok() => known(cast(quoted(text), SqlType::BigInt(None)), Kind::Number),
+        _ => known(cast(quoted(text), SqlType::Numeric(ExactNumberInfo::None)), Kind::Number),
     }
+}
+
+/// Cut to microseconds.
+fn clock(time: NaiveTime) -> String {
+    time.format("%H:%M:%S%.6f").to_string()
+}
+
+/// SQL has no year 0, which an offset can lead into.
+fn on_day(date: NaiveDate, clock: &str) -> String {
+    let (is_common_era, year) = date.year_ce();
+    format!("{year:04}-{} {clock}{}", date.format("%m-%d"), if is_common_era { "" } else { " BC" })
 }
 
 impl Kind {

@@ -8,18 +8,19 @@ use std::time::Duration;
 use arrow::datatypes::SchemaRef;
 use datafusion::sql::sqlparser::ast::Statement;
 use pgwire::messages::response::{CommandComplete, EmptyQueryResponse, ReadyForQuery, TransactionStatus};
+use pgwire::messages::startup::ParameterStatus;
 use pgwire::messages::{PgWireBackendMessage as Backend, PgWireFrontendMessage as Frontend};
 
 use super::command::{self, Command};
 use super::extended::{Portal, Prepared};
-use super::rows::{Cursor, description};
+use super::rows::{Cursor, description, field_type};
 use super::settings::Settings;
 use super::wire::{CONNECTION_LOST, Wire};
 use super::{catalog, copy};
 use crate::doors::access::{Access, Account, Views};
 use crate::doors::parameters;
-use crate::sql::error::PROTOCOL_VIOLATION;
-use crate::sql::{self, Session, SqlError};
+use crate::sql::error::{NOT_SUPPORTED, PROTOCOL_VIOLATION};
+use crate::sql::{Session, SqlError};
 
 /// Each open result holds threads and rows.
 const MOST_OPEN_RESULTS: usize = 128;
@@ -35,6 +36,8 @@ pub struct Connection {
     query_time: Option<Duration>,
     pub(super) status: TransactionStatus,
     settings: Settings,
+    /// The time zone that the client was last told.
+    reported_zone: String,
     pub(super) prepared: HashMap<String, Prepared>,
     pub(super) portals: HashMap<String, Portal>,
     pub(super) cursors: HashMap<String, Declared>,
@@ -57,7 +60,14 @@ pub enum Outcome {
 }
 
 impl Connection {
-    pub fn new(wire: Wire, access: Arc<Access>, account: Arc<Account>, views: Arc<Views>, session: Session) -> Self {
+    pub fn new(
+        wire: Wire,
+        access: Arc<Access>,
+        account: Arc<Account>,
+        views: Arc<Views>,
+        session: Session,
+        settings: Settings,
+    ) -> Self {
         let (prepared, portals, cursors) = Default::default();
         Self {
             wire,
@@ -67,7 +77,8 @@ impl Connection {
             query_time: session.resources.query_time,
             session,
             status: TransactionStatus::Idle,
-            settings: Settings::default(),
+            reported_zone: settings.zone().name().to_owned(),
+            settings,
             prepared,
             portals,
             cursors,
@@ -111,11 +122,20 @@ impl Connection {
                     self.end_transaction(!awaits_sync);
                 }
                 awaits_sync = false;
+                self.report_zone();
                 self.wire.send(Backend::ReadyForQuery(ReadyForQuery::new(self.status)));
             }
             if self.wire.is_full() && self.wire.flush().await.is_err() {
                 return;
             }
+        }
+    }
+
+    fn report_zone(&mut self) {
+        let zone = self.settings.zone().name().to_owned();
+        if zone != self.reported_zone {
+            self.wire.send(Backend::ParameterStatus(ParameterStatus::new("TimeZone".into(), zone.clone())));
+            self.reported_zone = zone;
         }
     }
 
@@ -126,7 +146,12 @@ impl Connection {
             self.session = catalog::session(&self.access, &views, &self.account).await?;
             self.views = views;
         }
-        self.session.rules.strict = self.settings.wants_only_postgres();
+        self.session.settings.is_foreign_server = self.settings.wants_only_postgres();
+        if self.status == TransactionStatus::Idle {
+            self.session.settings.transaction_start = Some(chrono::Utc::now().timestamp_micros());
+        }
+        self.session.settings.transaction_start.get_or_insert_with(|| chrono::Utc::now().timestamp_micros());
+        self.session.settings.zone = self.settings.zone();
         self.session.resources.query_time = self.query_time.into_iter().chain(self.settings.statement_timeout()).min();
         Ok(())
     }
@@ -193,7 +218,7 @@ impl Connection {
     fn end_transaction(&mut self, commits: bool) {
         self.status = TransactionStatus::Idle;
         self.portals.clear();
-        self.settings.end_transaction();
+        self.settings.end_transaction(commits);
         self.cursors.retain(|_, declared| {
             declared.is_kept |= declared.holds && commits;
             declared.is_kept
@@ -204,13 +229,19 @@ impl Connection {
         let session = &self.session;
         let opening = async {
             if let Statement::Explain { statement, analyze: false, .. } = &query
-                && session.rules.strict
+                && session.settings.is_foreign_server
             {
                 let plan = session.plan(Statement::clone(statement)).await?;
                 return Ok(Cursor::of_text("QUERY PLAN", &session.estimate(&plan).await?));
             }
             let plan = session.plan(query).await?;
-            Ok(Cursor::new(described.unwrap_or_else(|| sql::described(&plan)), session.run(plan)))
+            let types =
+                |schema: &SchemaRef| schema.fields().iter().map(|field| field_type(field).0).collect::<Vec<_>>();
+            if described.is_some_and(|described| types(&described) != types(&plan.schema)) {
+                let problem = "the statement's columns have other types than when it was prepared; prepare it again, with a cast on each parameter";
+                return Err(SqlError::new(NOT_SUPPORTED, problem));
+            }
+            Ok(Cursor::new(plan.schema.clone(), session.run(plan), session.settings.zone.clone()))
         };
         self.wire.while_wanted(opening).await
     }
@@ -266,7 +297,7 @@ impl Connection {
             }
             Command::Set { name, value, is_local } => self.settings.set(&name, value, is_local).map(|()| "SET")?,
             Command::Prepare { name, types, query } => {
-                let types = types.into_iter().map(|kind| parameters::declared(&self.session, kind)).collect();
+                let types = types.iter().map(parameters::declared).collect();
                 self.prepare(&name, Some(Command::Query(query)), types).await.map(|()| "PREPARE")?
             }
             Command::Execute(name, values) => {
@@ -282,7 +313,9 @@ impl Connection {
                 "RESET"
             }
             Command::DiscardAll => {
-                (self.settings, self.prepared, self.cursors) = Default::default();
+                self.settings.reset("all");
+                self.prepared.clear();
+                self.cursors.clear();
                 "DISCARD ALL"
             }
             Command::Deallocate(name) => {

@@ -15,8 +15,9 @@ use super::command::{self, Command};
 use super::connection::{Connection, Outcome};
 use super::rows::{Cursor, description, is_binary, text_schema};
 use crate::doors::parameters;
+use crate::sql::SqlError;
 use crate::sql::error::{PROTOCOL_VIOLATION, SYNTAX};
-use crate::sql::{self, SqlError, dialect};
+use crate::sql::syntax::build;
 
 const MOST_PREPARED: usize = 10_000;
 
@@ -36,7 +37,7 @@ impl Prepared {
             return Err(SqlError::new(SYNTAX, format!("the statement takes {} parameters", self.parameters.len())));
         };
         let typed = values.into_iter().zip(&self.parameters).map(|(value, kind)| {
-            Ok(parameters::sql_type(kind)?.into_iter().fold(Expr::Nested(Box::new(value)), dialect::cast))
+            Ok(parameters::sql_type(kind)?.into_iter().fold(Expr::Nested(Box::new(value)), build::cast))
         });
         let mut query = Statement::clone(query);
         parameters::substitute(&mut query, &typed.collect::<Result<Vec<_>, SqlError>>()?)?;
@@ -85,10 +86,10 @@ impl Connection {
         }
         let mut schema = None;
         if let Some(Command::Query(query) | Command::Declare { query, .. }) = &command {
-            parameters = parameters::types(&self.session, query, parameters).await?;
+            parameters = parameters::types(&self.session, query, parameters).await;
             if matches!(command, Some(Command::Query(_))) {
                 let example = parameters::with_examples(query, &parameters)?;
-                schema = Some(sql::described(&self.session.plan(example).await?));
+                schema = Some(self.session.plan(example).await?.schema);
             }
         } else if let Some(Command::Execute(other, _)) = &command {
             schema = self.statement(other)?.schema.clone();

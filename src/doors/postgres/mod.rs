@@ -47,7 +47,7 @@ impl Server {
     async fn converse(self: Arc<Self>, socket: TcpStream) {
         let Some(waiting) = self.access.enter_lobby() else { return };
         let signing_in = tokio::time::timeout(SIGN_IN_WITHIN, sign_in::sign_in(&self, socket));
-        let Ok(Some((mut wire, (account, _seat)))) = signing_in.await else { return };
+        let Ok(Some((mut wire, (account, _seat, settings)))) = signing_in.await else { return };
         drop(waiting);
         let views = self.access.views();
         let session = match catalog::session(&self.access, &views, &account).await {
@@ -57,7 +57,7 @@ impl Server {
         let _registered = Registered { server: &self, key: wire.key() };
         self.cancellers.lock().insert(wire.key(), wire.canceller.clone());
         wire.most_message_bytes = self.access.limits.request_bytes;
-        Connection::new(wire, self.access.clone(), account, views, session).run().await;
+        Connection::new(wire, self.access.clone(), account, views, session, settings).run().await;
     }
 }
 

@@ -11,10 +11,10 @@ use pgwire::messages::data::{FieldDescription, RowDescription};
 
 use super::catalog::table_oid;
 use super::wire::Wire;
-use crate::cells::{Cells, STRICT};
-use crate::doors::arrays::{self, array_type};
-use crate::postgres_format::{column_type, wire_type, write_field};
-use crate::sql::{self, Rows, Session, SqlError};
+use crate::cells::Cells;
+use crate::doors::encoding::{self, wire_type};
+use crate::postgres_format::{column_type, write_field};
+use crate::sql::{self, Rows, Session, SqlError, Zone};
 use crate::view::Datatype;
 
 /// A column's type, and its modifier or -1.
@@ -28,7 +28,7 @@ pub fn field_type(field: &Field) -> (Type, i32) {
         }
         // psqlODBC reads these columns of `pg_index` by their type, and crashes on another.
         (None, DataType::Utf8) if ["indkey", "indoption"].contains(&field.name().as_str()) => (Type::INT2_VECTOR, -1),
-        (None, other) => (array_type(other).unwrap_or_else(|| wire_type(other)), -1),
+        (None, _) => (wire_type(&sql::sql_type(field)), -1),
     }
 }
 
@@ -39,6 +39,7 @@ pub fn type_size(kind: &Type) -> i16 {
         Type::INT2 => 2,
         Type::INT4 | Type::FLOAT4 | Type::DATE => 4,
         Type::INT8 | Type::FLOAT8 | Type::TIME | Type::TIMESTAMP | Type::TIMESTAMPTZ => 8,
+        Type::INTERVAL | Type::UUID => 16,
         _ => -1,
     }
 }
@@ -67,8 +68,8 @@ pub fn text_schema(column: &str) -> SchemaRef {
 }
 
 pub struct Cursor {
-    /// As the client was told, or will be.
     pub schema: SchemaRef,
+    zone: Zone,
     rows: Rows,
     batch: Option<RecordBatch>,
     binary: Vec<bool>,
@@ -77,13 +78,21 @@ pub struct Cursor {
 }
 
 impl Cursor {
-    pub fn new(schema: SchemaRef, rows: Rows) -> Self {
-        Self { schema, rows: rows.fuse().boxed(), batch: None, binary: Vec::new(), columns: Vec::new(), unsent: 0..0 }
+    pub fn new(schema: SchemaRef, rows: Rows, zone: Zone) -> Self {
+        Self {
+            schema,
+            zone,
+            rows: rows.fuse().boxed(),
+            batch: None,
+            binary: Vec::new(),
+            columns: Vec::new(),
+            unsent: 0..0,
+        }
     }
 
     pub fn of_text(column: &str, value: &str) -> Self {
         let batch = RecordBatch::try_new(text_schema(column), vec![Arc::new(StringArray::from(vec![value]))]);
-        Self::new(text_schema(column), futures::stream::iter([batch.map_err(Into::into)]).boxed())
+        Self::new(text_schema(column), futures::stream::iter([batch.map_err(Into::into)]).boxed(), Zone::default())
     }
 
     /// Goes on by up to `most` rows, and returns how many it was. Without `formats` they are not sent.
@@ -110,7 +119,7 @@ impl Cursor {
         mut write: impl FnMut(&[Cells], usize, &mut Vec<u8>) -> Result<(), SqlError>,
     ) -> Result<usize, SqlError> {
         if self.binary != binary {
-            // Arrays have been encoded for the formats before.
+            // Some columns have been encoded for the formats before.
             self.binary = binary.to_vec();
             self.batch.take().map_or(Ok(()), |batch| self.take(batch))?;
         }
@@ -138,12 +147,7 @@ impl Cursor {
     fn take(&mut self, batch: RecordBatch) -> Result<(), SqlError> {
         self.columns.clear();
         for ((column, field), binary) in batch.columns().iter().zip(self.schema.fields()).zip(&self.binary) {
-            // A statement is described before its parameters' values are known, and those can change a type.
-            self.columns.push(match wire_type(column.data_type()) == wire_type(field.data_type()) {
-                true if array_type(column.data_type()).is_some() => Cells::new(&arrays::encoded(column, *binary)?)?,
-                true => Cells::new(column)?,
-                false => Cells::new(&arrow::compute::cast_with_options(column, field.data_type(), &STRICT)?)?,
-            });
+            self.columns.push(encoding::cells(column, &sql::sql_type(field), *binary, &self.zone)?);
             // Clients would cut the text there without a word.
             if self.columns.last().is_some_and(Cells::holds_nul) {
                 let name = field.name();

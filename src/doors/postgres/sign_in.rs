@@ -14,14 +14,14 @@ use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::Server;
-use super::settings::Reported;
+use super::settings::Settings;
 use super::wire::Wire;
 use crate::doors::Account;
 use crate::sql::error::PROTOCOL_VIOLATION;
 use crate::sql::{DATABASE, SqlError};
 
 /// With its place among the connections.
-type SignedIn = (Arc<Account>, OwnedSemaphorePermit);
+type SignedIn = (Arc<Account>, OwnedSemaphorePermit, Settings);
 
 fn violation(problem: impl ToString) -> SqlError {
     SqlError::new(PROTOCOL_VIOLATION, problem)
@@ -58,12 +58,13 @@ async fn exchange(server: &Server, wire: &mut Wire) -> Result<Option<SignedIn>, 
     protocol_negotiation(&mut wire.socket, &startup).await.map_err(violation)?;
     wire.socket.set_state(PgWireConnectionState::AuthenticationInProgress);
     let account = scram(server, wire, startup.parameters.get("user").map_or("", String::as_str)).await?;
+    let settings = Settings::at_start(&startup.parameters)?;
     let seat = server.access.enter_room()?;
     wire.flush().await?;
     let (process, key) = server.keys.generate(&wire.socket);
     wire.socket.set_pid_and_secret_key(process, key);
-    finish_authentication(&mut wire.socket, &Reported).await.map_err(violation)?;
-    Ok(Some((account, seat)))
+    finish_authentication(&mut wire.socket, &settings).await.map_err(violation)?;
+    Ok(Some((account, seat, settings)))
 }
 
 async fn ask(wire: &mut Wire, question: Authentication) -> Result<PasswordMessageFamily, SqlError> {

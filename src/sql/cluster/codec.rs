@@ -1,4 +1,4 @@
-//! A scan as it travels: the view's text and the lake's name, and never a credential.
+//! Our own operators as they travel. A scan has the view's text and the lake's name, and never a credential.
 
 use std::sync::Arc;
 
@@ -8,8 +8,8 @@ use datafusion::execution::TaskContext;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_proto::physical_plan::from_proto::parse_physical_expr;
 use datafusion_proto::physical_plan::to_proto::serialize_physical_expr;
-use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
-use datafusion_proto::protobuf::PhysicalExprNode;
+use datafusion_proto::physical_plan::{AsExecutionPlan, PhysicalExtensionCodec, PhysicalProtoConverterExtension};
+use datafusion_proto::protobuf::{PhysicalExprNode, PhysicalPlanNode};
 use prost::Message;
 use tokio::runtime::Handle;
 
@@ -17,10 +17,20 @@ use super::Slice;
 use crate::lake::Lake;
 use crate::read::Cache;
 use crate::sql::error::IO;
+use crate::sql::execution::AdaptiveJoinExec;
 use crate::sql::prune::Pruner;
 use crate::sql::scan::LakeScan;
 use crate::sql::{SqlError, ViewTable};
 use crate::view::View;
+
+/// It is one or the other.
+#[derive(Message)]
+struct Operator {
+    #[prost(message, optional, tag = "1")]
+    scan: Option<Scan>,
+    #[prost(message, optional, tag = "2")]
+    join: Option<PhysicalPlanNode>,
+}
 
 #[derive(Message)]
 struct Scan {
@@ -71,6 +81,11 @@ impl PhysicalExtensionCodec for Codec {
         bytes: &mut Vec<u8>,
         _: &dyn PhysicalProtoConverterExtension,
     ) -> Result<()> {
+        if let Some(join) = node.downcast_ref::<AdaptiveJoinExec>() {
+            let join = Some(PhysicalPlanNode::try_from_physical_plan(join.outline()?, self)?);
+            bytes.extend(Operator { scan: None, join }.encode_to_vec());
+            return Ok(());
+        }
         let Some(scan) = node.downcast_ref::<LakeScan>().filter(|scan| scan.table.files.is_none()) else {
             return not_impl_err!("{} cannot go to a worker", node.name());
         };
@@ -87,18 +102,25 @@ impl PhysicalExtensionCodec for Codec {
             pruner_columns: numbers(pruner.map_or(&[], |pruner| &pruner.columns)),
             pruner: pruner.map(|pruner| serialize_physical_expr(&pruner.predicate, self)).transpose()?,
         };
-        bytes.extend(written.encode_to_vec());
+        bytes.extend(Operator { scan: Some(written), join: None }.encode_to_vec());
         Ok(())
     }
 
     fn try_decode(
         &self,
         bytes: &[u8],
-        _: &[Arc<dyn ExecutionPlan>],
+        inputs: &[Arc<dyn ExecutionPlan>],
         context: &TaskContext,
         _: &dyn PhysicalProtoConverterExtension,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let scan = Scan::decode(bytes).map_err(|error| internal_datafusion_err!("{error}"))?;
+        let scan = match Operator::decode(bytes).map_err(|error| internal_datafusion_err!("{error}"))? {
+            Operator { scan: Some(scan), .. } => scan,
+            Operator { join, .. } => {
+                let outline = join.unwrap_or_default().try_into_physical_plan(context, self)?;
+                return AdaptiveJoinExec::in_place_of(&outline, inputs)?
+                    .ok_or_else(|| internal_datafusion_err!("it is no join"));
+            }
+        };
         let lake = self.lakes.iter().find(|lake| lake.name() == scan.lake).ok_or_else(|| {
             SqlError::new(
                 IO,

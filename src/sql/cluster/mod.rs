@@ -8,12 +8,11 @@ mod links;
 mod spread;
 mod worker;
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::LogicalPlan;
 use futures::future::join_all;
 use parking_lot::Mutex;
 use url::Url;
@@ -30,7 +29,6 @@ const READY_PATH: &str = "/ready";
 /// With a query's id, it stops what is left of that query, and gives its progress.
 const END_PATH: &str = "/end/";
 const QUERY_HEADER: &str = "lakeview-query";
-const RECIPE_HEADER: &str = "lakeview-recipe";
 
 pub struct Cluster {
     links: Links,
@@ -51,13 +49,9 @@ impl Cluster {
         Self { links, workers: workers.into_iter().map(|url| (url, Mutex::default())).collect() }
     }
 
-    /// Makes the state spread this plan. `None` if the plan reads no view, or no worker answers.
-    pub(super) async fn enlist(&self, state: &mut SessionState, plan: &LogicalPlan) -> Result<Option<Crew>> {
-        let mut lakes = Vec::new();
-        plan.apply_with_subqueries(|node| {
-            lakes.extend(ViewTable::scanned_by(node).map(|table| table.lake));
-            Ok(TreeNodeRecursion::Continue)
-        })?;
+    /// Makes the state spread a query on these views. `None` if there is none, or no worker answers.
+    pub(super) async fn enlist(&self, state: &mut SessionState, views: &[Arc<ViewTable>]) -> Result<Option<Crew>> {
+        let lakes: Vec<_> = views.iter().map(|table| table.lake.clone()).collect();
         if lakes.is_empty() {
             return Ok(None);
         }
@@ -79,7 +73,7 @@ impl Cluster {
             return Ok(None);
         }
         let crew = Crew { links: self.links.clone(), query: format!("{:032x}", rand::random::<u128>()), members };
-        *state = spread::over(&crew, state.clone(), plan, lakes)?;
+        *state = spread::over(&crew, state.clone(), lakes)?;
         Ok(Some(crew))
     }
 }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use base64::prelude::{BASE64_STANDARD, Engine};
 use datafusion::catalog::Session;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
@@ -29,15 +28,14 @@ use http::{HeaderMap, HeaderValue};
 use url::Url;
 
 use super::codec::Codec;
-use super::{Crew, QUERY_HEADER, RECIPE_HEADER, worker};
+use super::{Crew, QUERY_HEADER, worker};
 use crate::lake::Lake;
-use crate::sql::exact::recipe;
 use crate::sql::scan::LakeScan;
 
 /// It runs its input many times, and a stage runs only once.
 const RECURSION: &str = "RecursiveQueryExec";
-/// Three share state with their inputs, and `generate_series` would lose its choice of columns on the way.
-const STAY_HERE: [&str; 4] = ["AnalyzeExec", RECURSION, "ScalarSubqueryExec", "LazyMemoryExec"];
+/// Two share state with their inputs, and `generate_series` would lose its choice of columns on the way.
+const STAY_HERE: [&str; 3] = ["AnalyzeExec", RECURSION, "LazyMemoryExec"];
 
 /// One task's part of the files. Each file goes to the seat that draws highest for it, so a worker that comes or goes moves
 /// only its own files, and the others' caches hold.
@@ -94,12 +92,10 @@ pub fn is_spread(config: &SessionConfig) -> bool {
     config.get_extension::<Seats>().is_some()
 }
 
-pub fn over(crew: &Crew, state: SessionState, plan: &LogicalPlan, lakes: Vec<Lake>) -> Result<SessionState> {
-    let (seats, recipe) = (Seats::of(crew), recipe::of(plan));
+pub fn over(crew: &Crew, state: SessionState, lakes: Vec<Lake>) -> Result<SessionState> {
+    let seats = Seats::of(crew);
     let mut headers = HeaderMap::new();
-    for (name, value) in [(QUERY_HEADER, crew.query.clone()), (RECIPE_HEADER, BASE64_STANDARD.encode(&recipe))] {
-        headers.insert(name, HeaderValue::from_str(&value).expect("it is letters and digits"));
-    }
+    headers.insert(QUERY_HEADER, HeaderValue::from_str(&crew.query).expect("it is letters and digits"));
     let (tasks, for_slices, for_routes) = (seats.0.len(), seats.clone(), seats.clone());
     let mut config = state
         .config()
@@ -125,12 +121,9 @@ pub fn over(crew: &Crew, state: SessionState, plan: &LogicalPlan, lakes: Vec<Lak
     let options = config.options_mut();
     options.execution.target_partitions = options.execution.target_partitions.max(2);
     options.optimizer.repartition_joins = true;
-    // This starts a join's second side at once. A worker forgets a stage that waits ten minutes for its start.
-    options.execution.hash_join_buffering_capacity = 1 << 20;
-    options.set("datafusion.optimizer.enable_dynamic_filter_pushdown", "false")?;
 
     let builder = SessionStateBuilder::new().with_default_features().with_config(config.clone());
-    let rule = Spread { as_on_worker: worker::state(builder, &recipe)?.task_ctx() };
+    let rule = Spread { as_on_worker: worker::state(builder).task_ctx() };
     Ok(SessionStateBuilder::new_from_existing(state)
         .with_config(config)
         .with_physical_optimizer_rule(Arc::new(rule))

@@ -8,12 +8,8 @@ use axum::extract::{Path, Request};
 use axum::middleware::{self, Next};
 use axum::routing::post;
 use axum::{Json, Router};
-use base64::prelude::{BASE64_STANDARD, Engine};
-use datafusion::error::Result;
 use datafusion::execution::{SessionState, SessionStateBuilder};
-use datafusion_distributed::{
-    DistributedExt, Worker, WorkerPlanRewriteEvent, WorkerPlanRewriteEventResponse, WorkerQueryContext,
-};
+use datafusion_distributed::{DistributedExt, Worker, WorkerQueryContext};
 use futures::TryFutureExt;
 use http::StatusCode;
 use parking_lot::Mutex;
@@ -23,11 +19,9 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::service::Routes;
 
 use super::codec::Codec;
-use super::{END_PATH, Links, QUERY_HEADER, READY_PATH, RECIPE_HEADER};
+use super::{END_PATH, Links, QUERY_HEADER, READY_PATH};
 use crate::lake::Lake;
-use crate::sql::exact::recipe;
-use crate::sql::interrupt::interruptible;
-use crate::sql::{Progress, Resources, memory};
+use crate::sql::{Progress, Resources, execution, functions};
 
 /// How long the progress of a query that has ended here waits for the agent to ask.
 const KEPT_FOR: Duration = Duration::from_secs(3600);
@@ -62,11 +56,10 @@ impl Queries {
 }
 
 /// With the functions that the query's plan may call.
-pub(super) fn state(mut builder: SessionStateBuilder, recipe: &[u8]) -> Result<SessionState> {
-    let (functions, aggregates) = recipe::follow(recipe)?;
-    builder.scalar_functions().get_or_insert_default().extend(functions);
-    builder.aggregate_functions().get_or_insert_default().extend(aggregates);
-    Ok(builder.build())
+pub(super) fn state(mut builder: SessionStateBuilder) -> SessionState {
+    builder.scalar_functions().get_or_insert_default().extend(functions::for_workers());
+    builder.aggregate_functions().get_or_insert_default().extend(functions::accumulators::for_workers());
+    builder.build()
 }
 
 /// Plans run on `computing`, and all else on the caller's runtime.
@@ -74,17 +67,13 @@ pub fn service(links: Links, lakes: Vec<Lake>, resources: Resources, computing: 
     let (codec, queries) = (Codec::new(lakes, resources.cache), Arc::<Queries>::default());
     let (to_others, joined) = (links.clone(), queries.clone());
     let begin = move |WorkerQueryContext { mut builder, headers }| {
-        let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
-        let Query { progress, ended } = joined.join(header(QUERY_HEADER));
-        builder.config().get_or_insert_default().set_extension(progress);
-        let builder = builder
-            .with_runtime_env(memory::runtime(resources.query_memory)?)
-            .with_distributed_channel_resolver(to_others.clone())
-            .with_distributed_user_codec(codec.clone())
-            .with_distributed_worker_plan_rewrite_handler(move |event: WorkerPlanRewriteEvent| {
-                interruptible(event.plan, &ended).map(WorkerPlanRewriteEventResponse::new)
-            });
-        state(builder, &BASE64_STANDARD.decode(header(RECIPE_HEADER)).unwrap_or_default())
+        let Query { progress, ended } =
+            joined.join(headers.get(QUERY_HEADER).and_then(|id| id.to_str().ok()).unwrap_or_default());
+        let config = builder.config().get_or_insert_default();
+        config.set_extension(progress);
+        let runtime = execution::limit(config, resources.query_memory, ended)?;
+        let builder = builder.with_runtime_env(runtime).with_distributed_channel_resolver(to_others.clone());
+        Ok(state(builder.with_distributed_user_codec(codec.clone())))
     };
     let worker = Worker::from_session_builder(move |context| std::future::ready(begin(context)));
     let process = rand::random::<u64>().to_string();

@@ -110,11 +110,11 @@ pub fn register(context: &SessionContext, user: &User, rows: &Arc<Rows>) {
     ];
     for (name, kind, value) in CONSTANTS.into_iter().chain(texts.map(|(name, text)| (name, Utf8, Some(text)))) {
         let (value, returns) = (ScalarValue::from(value), kind.clone());
-        context.register_udf(sql::function(name, returns, move |_| Ok(ColumnarValue::Scalar(value.cast_to(&kind)?))));
+        context.register_udf(sql::closure(name, returns, move |_| Ok(ColumnarValue::Scalar(value.cast_to(&kind)?))));
     }
     for (name, kind, lookup) in LOOKUPS {
         let (rows, home, returns) = (rows.clone(), home.clone(), kind.clone());
-        context.register_udf(sql::function(name, returns, move |arguments| {
+        context.register_udf(sql::closure(name, returns, move |arguments| {
             let arrays = ColumnarValue::values_to_arrays(arguments)?;
             let texts = arrays.iter().map(|array| cast(array, &Utf8)).collect::<Result<Vec<_>, _>>()?;
             let answer = |row| {

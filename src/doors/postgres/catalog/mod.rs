@@ -14,7 +14,6 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::catalog::{SchemaProvider, TableProvider};
 use datafusion::error::Result;
-use datafusion::execution::SessionStateBuilder;
 use datafusion::sql::sqlparser::ast::Statement;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use datafusion_pg_catalog::pg_catalog::context::EmptyContextProvider;
@@ -23,7 +22,7 @@ pub use tables::table_oid;
 
 use crate::catalog::User;
 use crate::doors::access::{Access, Account, Views};
-use crate::sql::{DATABASE, Session, SqlError, syntax};
+use crate::sql::{DATABASE, Output, Session, SqlError, syntax};
 
 const PG_CATALOG: &str = "pg_catalog";
 
@@ -49,13 +48,10 @@ pub async fn session(access: &Access, views: &Views, account: &Account) -> Resul
     access.postgres_session(views, account, |session| with_catalog(session, &account.user)).await
 }
 
-async fn with_catalog(session: Session, user: &User) -> Result<Session, SqlError> {
+async fn with_catalog(mut session: Session, user: &User) -> Result<Session, SqlError> {
+    session.settings.output = Output::Postgres;
     let context = &session.context;
     datafusion_pg_catalog::setup_pg_catalog(context, DATABASE, EmptyContextProvider).map_err(|error| *error)?;
-    let state =
-        SessionStateBuilder::new_from_existing(context.state()).with_type_planner(Arc::new(syntax::Types)).build();
-    *context.state_ref().write() = state;
-
     let database = context.catalog(DATABASE).expect("a session has its database");
     let library = database.schema(PG_CATALOG).expect("it was just set up");
     let rows = Arc::new(tables::Rows::new(&session, &database.schema_names(), &library.table_names()));

@@ -14,6 +14,7 @@ use datafusion::sql::sqlparser::parser::Parser;
 
 use super::PG_CATALOG;
 use super::tables::{C_COLLATION, STANDARD_TABLES};
+use crate::sql::syntax::build::{self, null};
 
 /// Functions that are called without parentheses, and ours for each.
 pub const KEYWORDS: [(&str, &str); 5] = [
@@ -60,10 +61,6 @@ fn template(sql: &str, operand: &Expr) -> Expr {
         Continue::<()>(())
     });
     expr
-}
-
-fn null() -> Expr {
-    Expr::value(Value::Null)
 }
 
 fn last_part(name: &ObjectName) -> String {
@@ -191,11 +188,6 @@ impl VisitorMut for Rewriter {
             {
                 *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias: Ident::with_quote('"', name) };
             }
-            if let SelectItem::ExprWithAlias { expr: expr @ Expr::Function(_), .. } = item
-                && name_of(expr).as_deref() == Some("generate_series")
-            {
-                *expr = template("unnest($0)", expr);
-            }
         }
         Continue(())
     }
@@ -267,25 +259,16 @@ fn rewritten(expr: &mut Expr) -> Option<Expr> {
                     find(&select.selection, |part| name_of(part).is_some_and(|name| name.ends_with("collation")))?;
                 return Some(template(&format!("CASE WHEN $0 = {C_COLLATION} THEN 'C' END"), &collation));
             }
-            // DataFusion takes a subquery that refers to the query around it only if it is an aggregate.
-            if !aggregates(select)
-                && query.limit_clause.is_none()
-                && query.order_by.is_none()
-                && let [SelectItem::UnnamedExpr(value) | SelectItem::ExprWithAlias { expr: value, .. }] =
-                    &mut select.projection[..]
-            {
-                *value = template("max($0)", value);
-            }
             None
         }
         _ => None,
     }
 }
 
-const SUBSCRIPTS: &str = "unnest(generate_series(1, cardinality($0)::bigint))";
+const SUBSCRIPTS: &str = "generate_series(1, cardinality($0))";
 
 fn keyword(word: &str) -> Option<Expr> {
-    KEYWORDS.iter().find(|(keyword, _)| *keyword == word).map(|(_, function)| crate::sql::dialect::call(function, []))
+    KEYWORDS.iter().find(|(keyword, _)| *keyword == word).map(|(_, function)| build::call(function, []))
 }
 
 /// `(_pg_expandarray(a)).n` is an element's place and `.x` the element, and the first element of a vector is `[0]`.
@@ -308,7 +291,7 @@ fn accessed(root: &Expr, chain: &[AccessExpr]) -> Option<Expr> {
                 _ => return None,
             };
             let place = template(if first_subscript(&column)? == 0 { "($0) + 1" } else { "$0" }, index);
-            Some(crate::sql::dialect::call("array_element", [template("numbers_in($0)", &column), place]))
+            Some(build::call("array_element", [template("numbers_in($0)", &column), place]))
         }
         _ => None,
     }
