@@ -99,7 +99,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let private = pending.iter().map(|(temporary, _)| temporary.to_path_buf()).collect();
     let mut session = arguments.engine(private).await?.session(&User::owner(), Share::unlimited())?;
     if format == Format::Parquet {
-        session.settings.output = crate::sql::Output::Arrow;
+        session.settings.output = crate::sql::Output::Parquet;
     }
     let plan = session.plan(syntax::parse(syntax::only_statement(&arguments.sql)?)?).await?;
     let (schema, rows) = (plan.schema.clone(), session.run(plan));

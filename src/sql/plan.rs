@@ -9,7 +9,7 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::TableReference;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
-use datafusion::sql::sqlparser::ast::{DescribeAlias, Query, Statement, visit_relations};
+use datafusion::sql::sqlparser::ast::{DescribeAlias, Query, Statement, Visit, visit_relations};
 
 use super::binder::{Binder, Bound, Column, name_parts};
 use super::error::{Computed, unsupported};
@@ -148,11 +148,7 @@ impl Session {
     }
 }
 
-/// These are found ahead, since that may have to wait and binding cannot.
-async fn system_tables(
-    state: &SessionState,
-    statement: &Statement,
-) -> Computed<HashMap<(String, String), Arc<dyn TableProvider>>> {
+pub(super) fn system_table_names(statement: &impl Visit) -> impl Iterator<Item = (String, String)> {
     let mut names = Vec::new();
     let _ = visit_relations(statement, |name| {
         if let [.., schema, table] = &name_parts(name)[..]
@@ -162,8 +158,16 @@ async fn system_tables(
         }
         ControlFlow::<()>::Continue(())
     });
+    names.into_iter()
+}
+
+/// These are found ahead, since that may have to wait and binding cannot.
+async fn system_tables(
+    state: &SessionState,
+    statement: &Statement,
+) -> Computed<HashMap<(String, String), Arc<dyn TableProvider>>> {
     let mut tables = HashMap::new();
-    for (schema, name) in names {
+    for (schema, name) in system_table_names(statement) {
         if let Ok(provider) = state.schema_for_ref(TableReference::partial(&*schema, &*name))
             && let Some(table) = provider.table(&name).await?
         {

@@ -26,15 +26,18 @@ pub enum Output {
     /// Arrays and records come as PostgreSQL's text.
     #[default]
     Cells,
-    /// Arrow or Parquet, where all of a column's numbers have one scale.
+    /// All of a column's numbers have one scale.
     Arrow,
+    /// As Arrow, but intervals come as text, since its own hold only milliseconds and no sign.
+    Parquet,
 }
 
 impl Output {
     pub(super) fn type_for(self, kind: &Type) -> Type {
         match (self, kind) {
             (Self::Cells, Type::Array(_) | Type::Record(_)) => Type::Text,
-            (Self::Arrow, _) => kind.with_fixed_scales(),
+            (Self::Parquet, _) if kind.holds(|kind| *kind == Type::Interval) => Type::Text,
+            (Self::Arrow | Self::Parquet, _) => kind.with_fixed_scales(),
             _ => kind.clone(),
         }
     }
@@ -44,7 +47,7 @@ impl Output {
             let mut notes = HashMap::new();
             if let Some(origin) = &value.origin {
                 notes = notes_on(origin);
-            } else if self != Self::Arrow {
+            } else if matches!(self, Self::Postgres | Self::Cells) {
                 notes.insert(TYPE.to_owned(), serde_json::to_string(&value.kind).unwrap_or_default());
             }
             Field::new(label, self.type_for(&value.kind).arrow(), true).with_metadata(notes)

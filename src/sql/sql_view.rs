@@ -51,7 +51,9 @@ fn plan_in_rounds(engine: &mut Engine, mut files: Vec<(Key, SqlFile)>) -> Vec<(K
             {
                 Ok(table) => _ = engine.tables.insert(key, Ok(Arc::new(table))),
                 Err(error) => {
-                    let fault = format!("{}: {error}", file.path.display());
+                    // The suggestion may name what the view's readers are not allowed to see.
+                    let problem = error.message.split("; did you mean").next().unwrap_or_default();
+                    let fault = format!("{}: {problem}", file.path.display());
                     failed.push((key, file, fault));
                 }
             }
@@ -68,6 +70,12 @@ fn plan(engine: &Engine, (source, name): &Key, file: &SqlFile) -> Result<Table, 
     let Statement::Query(query) = statement else {
         return Err(SqlError::new(SYNTAX, "write just the SELECT, which the file's name gives a name"));
     };
+    if super::plan::system_table_names(&query).next().is_some() {
+        return Err(SqlError::new(
+            FAULTY_VIEW,
+            "a view cannot read information_schema or pg_catalog, which differ from user to user",
+        ));
+    }
     let session = Session::new(engine, &User::owner(), Share::unlimited(), Some(source))?;
     let mut columns = session.columns_of(&query)?;
     columns.iter_mut().filter_map(|column| column.value.origin.as_mut()).for_each(|origin| origin.is_hidden = true);

@@ -8,7 +8,9 @@ from typing import Any
 import psycopg
 
 # Values that PostgreSQL has and no view does. The docs say that they are errors.
-BEYOND_THE_LAKE = "outside the years 1 to 9999|is no finite number| BC'"
+BEYOND_THE_LAKE = (
+    "outside the years 1 to 9999|is no finite number| BC'|more than 1,000 digits|; write it like|; write one like"
+)
 
 NUMERIC, REAL, DOUBLE = 1700, 700, 701
 # For sums in any order of the rows, which may cancel.

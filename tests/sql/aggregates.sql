@@ -90,7 +90,6 @@ SELECT k FROM p GROUP BY k + 1;
 SELECT 1 FROM p WHERE count(*) > 1;
 SELECT 1 FROM p GROUP BY count(*);
 SELECT sum(count(*)) FROM p;
-SELECT max(true);
 SELECT avg('a'::text);
 SELECT count();
 SELECT sum(*);

@@ -31,7 +31,6 @@ WITH RECURSIVE edge AS (SELECT id, k FROM p), c (id) AS (SELECT 1 UNION SELECT e
     ON edge.k = c.id) TABLE c;
 
 -- expect: answer or refusal
-WITH RECURSIVE x AS (TABLE y), y AS (SELECT 1) TABLE x;
 WITH RECURSIVE c (n) AS (SELECT 0 UNION ALL SELECT (n + 1) % 2 FROM c) CYCLE n SET again USING path
     SELECT n, again FROM c;
 WITH RECURSIVE c (n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM c WHERE n < 2) SEARCH DEPTH FIRST BY n SET place

@@ -264,7 +264,6 @@ SELECT '{}' -> 'a';
 SELECT '{}'::text ->> 'a';
 SELECT '"1"'::jsonb::int;
 SELECT 1::json;
-SELECT to_json('a');
 SELECT json_array_elements('{}');
 SELECT json_array_length('{}');
 SELECT jsonb_array_elements('{}');

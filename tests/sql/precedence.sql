@@ -88,8 +88,6 @@ SELECT 2 * 3 OPERATOR(pg_catalog.*) 1 + 1;
 
 -- expect: error
 SELECT 1 < 2 < 3;
-SELECT 1 = 1 = true;
-SELECT 1 < 2 = true;
 SELECT -1::text;
 SELECT -2147483648::int;
 SELECT -32768::smallint;

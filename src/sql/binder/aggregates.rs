@@ -117,6 +117,9 @@ impl Binder<'_> {
         let (true, FunctionArguments::List(list)) = (is_own || library.is_some(), &call.args) else { return Ok(None) };
         let is_star = matches!(list.args[..], [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)]) && name == "count";
         let mut arguments = if is_star { vec![Typed::integer(1)] } else { self.arguments(written_arguments(call))? };
+        for argument in &mut arguments {
+            *argument = self.computed_once(argument.clone());
+        }
         let written_order = match (&list.clauses[..], call.null_treatment) {
             ([], None) => &call.within_group,
             ([FunctionArgumentClause::OrderBy(order)], None) if call.within_group.is_empty() => order,
@@ -270,7 +273,11 @@ impl Binder<'_> {
             ("min" | "max", [value]) if !matches!(value.kind, Type::Json | Type::Jsonb) => {
                 self.extreme(site, value, name == "max")
             }
-            ("any_value", [value]) => self.extreme(site, value, false),
+            ("any_value", [value]) if site.order.is_empty() => self.extreme(site, value, false),
+            ("any_value", [value]) => {
+                let values = self.collect(&site.where_given(value)?, value)?;
+                Ok(self.internal("subscript", &[values, Typed::integer(1)], self.known(value.clone())?.kind))
+            }
             ("bool_and" | "every" | "bool_or", [value]) if value.kind.converts_to(&Type::Bool) => {
                 self.extreme(site, &self.convert(value.clone(), &Type::Bool)?, name == "bool_or")
             }
@@ -366,7 +373,13 @@ impl Binder<'_> {
             return self.statistic("sum", site, value, value);
         }
         let term = if site.is_distinct { self.key(value)? } else { self.convert(value.clone(), &Type::Float8)? };
-        Ok(Typed::new(self.accumulate(site, sum_udaf(), vec![term.expr], DataType::Float64)?, Type::Float8))
+        let mut sum = |site: &Site, term: Expr| {
+            let term = datafusion::logical_expr::cast(term, DataType::Float64);
+            Computed::Ok(Typed::new(self.accumulate(site, sum_udaf(), vec![term], DataType::Float64)?, Type::Float8))
+        };
+        // The second is zero unless a term is not finite, which tells an overflow from an infinite term.
+        let sums = [sum(site, term.expr.clone())?, sum(site, term.expr.clone() - term.expr)?];
+        Ok(self.internal("checked_sum", &sums, Type::Float8))
     }
 
     fn float_mean(&mut self, site: &Site, value: &Typed) -> Computed<Typed> {

@@ -109,6 +109,10 @@ impl Binder<'_> {
         };
         let result = self.function(name, arguments)?;
         let Some(element) = result.kind.element().filter(|_| returns_set) else { return Ok(result) };
+        let known = self.level().sets.iter().find(|(_, known)| *known == result.expr && !known.is_volatile());
+        if let Some((column, _)) = known {
+            return Ok(Typed::new(datafusion::logical_expr::ident(column), element.clone()));
+        }
         let column = self.names.fresh(name);
         let value = Typed::new(datafusion::logical_expr::ident(&column), element.clone());
         self.level().sets.push((column, result.expr));
@@ -155,7 +159,7 @@ impl Binder<'_> {
             ("current_setting", [setting])
                 if setting.constant_text().is_some_and(|name| name.eq_ignore_ascii_case("timezone")) =>
             {
-                Typed::text(self.session.settings.zone.name())
+                Typed::text(self.zone().name())
             }
             ("pi", []) => Typed::new(lit(std::f64::consts::PI), Type::Float8),
             ("random", []) => library("random", &[])?,
@@ -164,9 +168,13 @@ impl Binder<'_> {
             ("md5", [value]) => {
                 library("md5", &[self.expect(value.clone().json_column_as_text(), &Type::Text, name)?])?
             }
+            ("quote_literal" | "quote_nullable", [value]) => {
+                self.function(name, vec![self.convert(value.clone(), &Type::Text)?])?
+            }
             ("pg_typeof", [value]) => Typed::text(&value.kind.to_string()),
             ("coalesce" | "nvl" | "ifnull", [_, ..]) => self.coalesce(arguments.to_vec())?,
             ("nullif", [value, other]) => {
+                let value = &self.computed_once(value.clone());
                 let is_equal = self.compare(repeated(value)?, Operator::Eq, other.clone())?;
                 let value = self.nullif_value(value, other)?;
                 Typed { expr: when(is_equal.is_not_true(), value.expr).end()?, origin: None, ..value }

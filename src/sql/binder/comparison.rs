@@ -11,6 +11,8 @@ use crate::sql::relation::balanced;
 use crate::sql::types::{Category, Digits};
 use crate::sql::{SqlError, Type};
 
+const MOST_COMPARED_FIELDS: usize = 100;
+
 pub fn comparison(symbol: &str) -> Option<Operator> {
     use Operator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
     [("=", Eq), ("<>", NotEq), ("!=", NotEq), ("<", Lt), ("<=", LtEq), (">", Gt), (">=", GtEq)]
@@ -33,7 +35,9 @@ fn comparison_type(kinds: &[&Type]) -> Option<Type> {
     if kinds.iter().all(|kind| matches!(kind, Type::Time | Type::Interval)) && kinds.contains(&&Type::Interval) {
         return Some(Type::Interval);
     }
-    let common = common_type(kinds.iter().copied())?;
+    // Unlike numbers, arrays of them do not compare across types.
+    let common = common_type(kinds.iter().copied())
+        .filter(|common| common.element().is_none() || kinds.iter().all(|kind| kind.is(common)))?;
     let sizes: Option<Vec<(i32, i32)>> = kinds.iter().map(|kind| kind.digits()?.fixed()).collect();
     Some(match (&common, sizes) {
         (Type::Float4, _) => Type::Float8,
@@ -140,6 +144,12 @@ impl Binder<'_> {
             }
             _ => {}
         }
+        if left.len() > MOST_COMPARED_FIELDS {
+            return Err(SqlError::new(
+                TOO_COMPLEX,
+                format!("rows may be compared in {MOST_COMPARED_FIELDS} fields; compare fewer"),
+            ));
+        }
         let field = |place: usize, operator| self.compare(repeated(&left[place])?, operator, repeated(&right[place])?);
         let each = || (0..left.len()).map(|place| field(place, operator)).collect::<Computed<Vec<_>>>();
         match operator {
@@ -189,6 +199,29 @@ impl Binder<'_> {
         let null = keys.extract_if(.., |key| key.as_literal().is_some_and(|key| key.is_null())).last();
         let found = if keys.is_empty() { lit(false) } else { subject.in_list(keys, false) };
         Ok(if null.is_some() { found.or(Typed::null(Type::Bool).expr) } else { found })
+    }
+
+    /// DataFusion would merge `x IN (1, 2) AND x IN (3, 4)` into `false`, which is wrong for a NULL. It makes such lists of
+    /// `OR` too. So one side is hidden from it where that could happen.
+    pub(super) fn logical(&self, left: Expr, operator: Operator, right: Expr) -> Expr {
+        use datafusion::common::tree_node::TreeNode;
+        let has = |expr: &Expr, is_it: fn(&Expr) -> bool| expr.exists(|part| Ok(is_it(part))).unwrap_or(true);
+        let is_list = |part: &Expr| {
+            matches!(part, Expr::InList(_))
+                || matches!(part, Expr::BinaryExpr(own) if matches!(own.op, Operator::Or | Operator::And))
+        };
+        let negates = |part: &Expr| {
+            matches!(part, Expr::Not(_)) || matches!(part, Expr::BinaryExpr(own) if own.op == Operator::NotEq)
+        };
+        let may_merge = has(&right, is_list)
+            && has(&left, is_list)
+            && !left.column_refs().is_disjoint(&right.column_refs())
+            && (operator == Operator::And || has(&left, negates) || has(&right, negates));
+        binary_expr(
+            left,
+            operator,
+            if may_merge { self.internal("opaque", &[Typed::boolean(right)], Type::Bool).expr } else { right },
+        )
     }
 
     /// `subject symbol ANY (array)`

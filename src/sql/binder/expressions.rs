@@ -202,10 +202,14 @@ impl Binder<'_> {
         let symbol = symbol_of(operator);
         match (operator, comparison(&symbol)) {
             (_, Some(operator)) => self.comparison(left, operator, right),
-            (BinaryOperator::And, _) => {
-                Ok(Typed::boolean(self.condition(left, "AND")?.and(self.condition(right, "AND")?)))
+            (BinaryOperator::And | BinaryOperator::Or, _) => {
+                let [left, right] = [self.condition(left, &symbol)?, self.condition(right, &symbol)?];
+                Ok(Typed::boolean(self.logical(
+                    left,
+                    if *operator == BinaryOperator::And { Operator::And } else { Operator::Or },
+                    right,
+                )))
             }
-            (BinaryOperator::Or, _) => Ok(Typed::boolean(self.condition(left, "OR")?.or(self.condition(right, "OR")?))),
             (BinaryOperator::Overlaps, _) => {
                 let [first, second] = [self.row(left)?, self.row(right)?];
                 self.overlaps(first, second).map(Typed::boolean)
@@ -248,17 +252,11 @@ impl Binder<'_> {
         arms: &[ast::CaseWhen],
         otherwise: Option<&ast::Expr>,
     ) -> Computed<Typed> {
-        let mut subject =
+        let subject =
             subject.map(|subject| self.expression(subject).and_then(|subject| self.known(subject))).transpose()?;
+        let subject = subject.map(|subject| self.computed_once(subject));
         let mut tests = Vec::new();
-        let mut compared = None;
-        // A subject such as random() must be computed once.
-        if let Some(erratic) = subject.take_if(|subject| subject.expr.is_volatile()) {
-            let values = self.expressions(arms.iter().map(|arm| &arm.condition))?;
-            tests = self.comparable_keys([vec![erratic], values].concat(), Operator::Eq)?;
-            compared = Some(Box::new(tests.remove(0)));
-        }
-        for arm in &arms[tests.len()..] {
+        for arm in arms {
             tests.push(match &subject {
                 Some(subject) => self
                     .expression(&arm.condition)
@@ -271,7 +269,7 @@ impl Binder<'_> {
         let first = results[0].clone();
         let otherwise = otherwise.and_then(|_| results.pop()).map(|value| Box::new(value.expr));
         let arms = tests.into_iter().zip(results).map(|(test, result)| (Box::new(test), Box::new(result.expr)));
-        let expr = Expr::Case(Case::new(compared, arms.collect(), otherwise));
+        let expr = Expr::Case(Case::new(None, arms.collect(), otherwise));
         self.level().forbid(&expr, &[Deferred::Set], "CASE")?;
         Ok(Typed { expr, ..first })
     }
@@ -294,6 +292,12 @@ impl Binder<'_> {
             // PostgreSQL has no TRY_CAST, so it is DataFusion's.
             _ => {
                 let kind = self.cast(Typed::null(Type::Unknown), &to)?.kind.with_fixed_scales();
+                if kind.holds(|kind| matches!(kind, Type::Json | Type::Jsonb | Type::Uuid)) {
+                    return Err(unsupported(
+                        format_args!("TRY_CAST to {kind}"),
+                        "test the text with a pattern, and cast it",
+                    ));
+                }
                 Ok(Typed::new(Expr::TryCast(TryCast::new(Box::new(self.for_library(value)?), kind.arrow())), kind))
             }
         }

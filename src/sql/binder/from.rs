@@ -62,7 +62,8 @@ impl Binder<'_> {
             );
             let keeps_empty = kind == JoinType::Left && is_function && is_always_true(constraint);
             let right = self.factor(relation, &before.clone().beside(left.scope.clone())?, keeps_empty)?;
-            if keeps_empty && !right.relation.outer_columns.is_empty() {
+            // A row of several NULLs could not be told from a missing one.
+            if keeps_empty && !right.relation.outer_columns.is_empty() && right.scope.columns.len() == 1 {
                 kind = JoinType::Inner;
             }
             left = self.join(left, right, kind, constraint)?;
@@ -174,6 +175,12 @@ impl Binder<'_> {
             }
             _ => Vec::new(),
         };
+        if let Some(twice) = merged.iter().enumerate().find(|(place, label)| merged[..*place].contains(label)) {
+            return Err(SqlError::new(
+                "42701",
+                format!("column name \"{}\" appears more than once in USING clause", twice.1),
+            ));
+        }
         // The elements of each left row's array stay in their order.
         let order = if is_lateral {
             Order { keys: [left.order.keys, right.order.keys].concat(), is_written: false }
@@ -208,8 +215,11 @@ impl Binder<'_> {
         }
         scope.columns.retain(|column| !merged.contains(&column.label));
         for (label, pair) in merged.into_iter().zip(pairs).rev() {
-            let own = pair[usize::from(kind == JoinType::Right)].clone();
-            let mut value = self.convert(own, &self.common_type_of(&pair, "JOIN/USING")?)?;
+            let common = self.common_type_of(&pair, "JOIN/USING")?;
+            // An inner join takes the side that needs no conversion.
+            let takes_right = kind == JoinType::Right
+                || kind == JoinType::Inner && !pair[0].kind.is(&common) && pair[1].kind.is(&common);
+            let mut value = self.convert(pair[usize::from(takes_right)].clone(), &common)?;
             if kind == JoinType::Full {
                 value = self.internal("coalesce", &self.unify(pair.into(), "JOIN/USING")?, value.kind);
             }

@@ -20,15 +20,25 @@ use crate::sql::relation::{Name, Operator, Outputs, Relation, passed};
 use crate::sql::{SqlError, Type};
 
 const MOST_SETS: usize = 256;
+const MOST_KEYS: usize = 1664;
+
+fn too_many_sets() -> SqlError {
+    SqlError::new(
+        TOO_COMPLEX,
+        format!("a query may have {MOST_SETS} grouping sets, and {MOST_KEYS} keys; ask for fewer"),
+    )
+}
 
 /// The sets of expressions that one item of `GROUP BY` stands for.
 pub fn sets_of(item: &ast::Expr) -> Computed<Vec<Vec<&ast::Expr>>> {
-    let too_many = || SqlError::new(TOO_COMPLEX, format!("a query may have {MOST_SETS} grouping sets; ask for fewer"));
     Ok(match item {
+        ast::Expr::Rollup(parts) | ast::Expr::GroupingSets(parts) if parts.len() > MOST_SETS => {
+            return Err(too_many_sets());
+        }
         ast::Expr::Rollup(parts) => {
             (0..=parts.len()).rev().map(|count| parts[..count].iter().flatten().collect()).collect()
         }
-        ast::Expr::Cube(parts) if parts.len() > MOST_SETS.ilog2() as usize => return Err(too_many()),
+        ast::Expr::Cube(parts) if parts.len() > MOST_SETS.ilog2() as usize => return Err(too_many_sets()),
         ast::Expr::Cube(parts) => {
             let chosen = |bits: usize| {
                 parts
@@ -59,6 +69,9 @@ impl Grouping {
 
     /// Joins each of its sets with each of these.
     pub fn add(&mut self, sets: Vec<Vec<Typed>>) -> Computed<()> {
+        if self.sets.len() * sets.len() > MOST_SETS || sets.iter().any(|set| self.keys.len() + set.len() > MOST_KEYS) {
+            return Err(too_many_sets());
+        }
         let mut place_of = |key: Typed| {
             self.keys.iter().position(|known| known.expr == key.expr).unwrap_or_else(|| {
                 self.keys.push(key);
@@ -66,12 +79,6 @@ impl Grouping {
             })
         };
         let sets: Vec<Vec<usize>> = sets.into_iter().map(|set| set.into_iter().map(&mut place_of).collect()).collect();
-        if self.sets.len() * sets.len() > MOST_SETS {
-            return Err(SqlError::new(
-                TOO_COMPLEX,
-                format!("a query may have {MOST_SETS} grouping sets; ask for fewer"),
-            ));
-        }
         self.sets = self.sets.iter().flat_map(|own| sets.iter().map(move |more| [&own[..], more].concat())).collect();
         Ok(())
     }
@@ -83,11 +90,15 @@ pub struct Regrouper {
     keys: Vec<(Expr, Name)>,
     /// Those of the rows.
     pub lost: Vec<Name>,
+    /// As the query names them.
+    columns: Vec<Column>,
 }
 
 impl Regrouper {
-    pub fn ungrouped(column: &str) -> SqlError {
-        let label = column.rsplit_once('#').map_or(column, |(label, _)| label);
+    pub fn ungrouped(&self, column: &str) -> SqlError {
+        let known = self.columns.iter().find(|known| known.value.expr == ident(column));
+        let label =
+            known.map_or_else(|| column.rsplit_once('#').map_or(column, |(hint, _)| hint), |known| &known.label);
         SqlError::new(
             BAD_GROUPING,
             format!("column \"{label}\" must appear in the GROUP BY clause or be used in an aggregate function"),
@@ -100,7 +111,7 @@ impl Regrouper {
             None if let Expr::Column(column) = &part
                 && self.lost.contains(&column.name) =>
             {
-                Err(Self::ungrouped(&column.name).into())
+                Err(self.ungrouped(&column.name).into())
             }
             None => Ok(Transformed::no(part)),
         };
@@ -161,6 +172,10 @@ impl Binder<'_> {
         let mut outputs = Outputs::new();
         for (place, written) in grouping.keys.iter().enumerate() {
             let mut key = self.known(written.clone())?;
+            if key.expr.is_volatile() {
+                let name = self.names.fresh("once");
+                input = input.extend(vec![(name.clone(), std::mem::replace(&mut key.expr, ident(name)))]);
+            }
             if sets_with(place).count() < grouping.sets.len() {
                 key.expr = when(ident(&tag).in_list(sets_with(place).map(lit).collect(), false), key.expr).end()?;
             }
@@ -201,7 +216,10 @@ impl Binder<'_> {
         }
         let calls = std::mem::take(&mut self.level().aggregates);
         outputs.extend(passed(calls.iter().map(|call| &call.name)));
-        Ok((self.aggregated(input, groups, calls)?.project(outputs), Regrouper { keys, lost }))
+        Ok((
+            self.aggregated(input, groups, calls)?.project(outputs),
+            Regrouper { keys, lost, columns: self.level().scope.columns.clone() },
+        ))
     }
 
     /// An empty set gives a group even of no rows, so each gets a stand-in row that no aggregate counts.

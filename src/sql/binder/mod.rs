@@ -41,7 +41,7 @@ pub use type_names::type_named;
 use super::error::Computed;
 use super::functions::{self, Context};
 use super::relation::{Name, Names, Operator, Relation};
-use super::{Session, Type, ViewTable};
+use super::{Session, Type, ViewTable, Zone};
 use scope::Level;
 
 /// An expression, with what SQL knows of it and Arrow does not.
@@ -143,6 +143,8 @@ pub struct Binder<'a> {
     common_tables: Vec<(String, Bound)>,
     /// The source of the SQL view that is being bound, if any.
     view_source: Option<String>,
+    /// Whether that view reads a table that the user may not.
+    reads_hidden_table: bool,
     /// All that the statement reads.
     pub views: Vec<Arc<ViewTable>>,
     /// The types that their uses give parameters, by their numbers.
@@ -164,19 +166,20 @@ impl<'a> Binder<'a> {
             levels: Vec::new(),
             common_tables: Vec::new(),
             view_source: None,
+            reads_hidden_table: false,
             views: Vec::new(),
             parameters: RefCell::default(),
             now: session.settings.transaction_start.unwrap_or_else(|| chrono::Utc::now().timestamp_micros()),
         }
     }
 
+    /// A SQL view's is UTC. Otherwise its reader could move its conditions, and see rows that it hides.
+    fn zone(&self) -> Zone {
+        if self.view_source.is_some() { Zone::default() } else { self.session.settings.zone.clone() }
+    }
+
     fn context(&self, types: Vec<Type>, is_ascii: bool) -> Context {
-        Context {
-            types,
-            zone: self.session.settings.zone.clone(),
-            now: self.now,
-            is_ascii: is_ascii || self.collates_as_c(),
-        }
+        Context { types, zone: self.zone(), now: self.now, is_ascii: is_ascii || self.collates_as_c() }
     }
 
     /// The arguments as they go to the kernel.

@@ -51,6 +51,14 @@ fn count_references(within: &impl ast::Visit, name: &str) -> usize {
     count
 }
 
+fn order_by(query: &Query) -> Computed<&[OrderByExpr]> {
+    match query.order_by.as_ref().map(|order| &order.kind) {
+        None => Ok(&[]),
+        Some(OrderByKind::Expressions(keys)) => Ok(keys),
+        Some(OrderByKind::All(_)) => Err(unsupported("ORDER BY ALL", "list the columns")),
+    }
+}
+
 fn schema_of(kinds: &[Type]) -> SchemaRef {
     Arc::new(Schema::new(
         kinds
@@ -92,6 +100,11 @@ impl Binder<'_> {
             if self.common_tables[in_scope..].iter().any(|(known, _)| *known == name) {
                 return Err(SqlError::new("42712", format!("WITH query name \"{name}\" specified more than once")));
             }
+            let mut later =
+                with.cte_tables.iter().skip(self.common_tables.len() - in_scope + 1).filter(|_| with.recursive);
+            if later.any(|later| count_references(&table.query, &identifier(&later.alias.name)) > 0) {
+                return Err(unsupported("a WITH query that reads a later one", "change their order"));
+            }
             let own_references = if with.recursive { count_references(&table.query, &name) } else { 0 };
             let rows = if own_references > 0 { self.recursive(&name, table)? } else { self.query(&table.query)? };
             let mut rows = self.resolved(rows)?;
@@ -100,14 +113,13 @@ impl Binder<'_> {
                 let apart =
                     || unsupported("a WITH query that uses an outer query's columns and is read twice", "read it once");
                 rows.relation = rows.relation.for_many_readers().ok_or_else(apart)?;
+            } else if with.recursive {
+                // A recursion's step reads it again and again.
+                rows.relation = rows.relation.clone().for_many_readers().unwrap_or(rows.relation);
             }
             self.common_tables.push((name, rows));
         }
-        let order_by = match query.order_by.as_ref().map(|order| &order.kind) {
-            None => &[][..],
-            Some(OrderByKind::Expressions(keys)) => keys,
-            Some(OrderByKind::All(_)) => return Err(unsupported("ORDER BY ALL", "list the columns")),
-        };
+        let order_by = order_by(query)?;
         match &*query.body {
             SetExpr::Select(select) => self.select(select, order_by),
             other => self.body(other).and_then(|rows| self.ordered(rows, order_by)),
@@ -120,7 +132,6 @@ impl Binder<'_> {
             SetExpr::Query(query) => self.query(query),
             SetExpr::SetOperation { .. } => self.set_operation(body),
             SetExpr::Values(values) => self.values(values),
-            SetExpr::Table(_) => Err(refuse(body, "write SELECT * FROM")),
             _ => Err(crate::sql::syntax::read_only()),
         }
     }
@@ -158,7 +169,7 @@ impl Binder<'_> {
             }
             Some(ScalarValue::Int64(count)) => Ok(count.map(|count| count as usize)),
             _ => Err(unsupported(
-                format_args!("a {clause} that is not a constant"),
+                format_args!("{clause} with a count that is not a constant"),
                 "number the rows with row_number(), and filter them",
             )),
         }
@@ -180,13 +191,13 @@ impl Binder<'_> {
             (Some(fetch), _) => return Err(refuse(fetch, "give one limit, in rows")),
             (None, limit) => limit.map(|count| self.row_count(count, "LIMIT")).transpose()?.flatten(),
         };
-        let is_ordered = rows.order.is_written || fetch.is_some() || skip > 0;
-        let keys = if is_ordered { rows.order.keys.clone() } else { Vec::new() };
+        let keys = if rows.order.is_written { rows.order.keys.clone() } else { Vec::new() };
         rows.relation = match (query.fetch.as_ref().filter(|fetch| fetch.with_ties), fetch) {
             (Some(_), Some(count @ 1..)) if query.order_by.is_some() => {
                 let rank = self.names.fresh("rank");
-                let ranked =
-                    rows.relation.window(vec![(rank.clone(), window_call(rank_udwf(), Vec::new(), keys.clone()))]);
+                // The order of a set-returning function's rows breaks no tie.
+                let written = keys.iter().take(order_by(query)?.len()).cloned().collect();
+                let ranked = rows.relation.window(vec![(rank.clone(), window_call(rank_udwf(), Vec::new(), written))]);
                 ranked.filter(vec![ident(rank).lt_eq(lit((skip + count) as u64))]).then(Operator::Order {
                     keys,
                     skip,

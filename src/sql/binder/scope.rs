@@ -8,7 +8,8 @@ use datafusion::sql::sqlparser::ast::WindowSpec;
 use super::subqueries::Subquery;
 use super::{Binder, Column, Order, Typed};
 use crate::sql::error::{
-    AMBIGUOUS_COLUMN, BAD_GROUPING, BAD_WINDOW, Computed, NO_SUCH_COLUMN, NO_SUCH_TABLE, NOT_SUPPORTED, suggestion,
+    AMBIGUOUS_COLUMN, BAD_GROUPING, BAD_WINDOW, Computed, NO_SUCH_COLUMN, NO_SUCH_TABLE, NOT_SUPPORTED, TOO_COMPLEX,
+    suggestion,
 };
 use crate::sql::relation::{Name, Outputs, columns_of};
 use crate::sql::{SqlError, Type};
@@ -60,6 +61,15 @@ pub fn only<'a>(columns: &'a [Column], label: &str) -> Computed<Option<&'a Colum
             Err(SqlError::new(AMBIGUOUS_COLUMN, format!("column reference \"{label}\" is ambiguous; name its table")))
         }
         (first, None) => Ok(first),
+    }
+}
+
+const MOST_FIELDS: usize = 2000;
+
+fn size_of_type(kind: &Type) -> usize {
+    match kind {
+        Type::Record(fields) => 1 + fields.iter().map(|(_, kind)| size_of_type(kind)).sum::<usize>(),
+        other => other.element().map_or(1, size_of_type),
     }
 }
 
@@ -219,6 +229,9 @@ impl Binder<'_> {
 
     pub(super) fn record(&self, fields: Vec<Column>) -> Computed<Typed> {
         let values = fields.iter().map(|field| self.known(field.value.clone())).collect::<Computed<Vec<_>>>()?;
+        if values.iter().map(|value| size_of_type(&value.kind)).sum::<usize>() > MOST_FIELDS {
+            return Err(SqlError::new(TOO_COMPLEX, format!("a row may have {MOST_FIELDS} fields in all; use jsonb")));
+        }
         let kinds = fields.into_iter().zip(&values).map(|(field, value)| (field.label, value.kind.clone()));
         Ok(self.internal("record", &values, Type::Record(kinds.collect())))
     }

@@ -203,7 +203,7 @@ impl Binder<'_> {
 
     /// Here a column of `FROM` comes before one of the select list.
     fn group_key(&mut self, columns: &[Column], item: &ast::Expr) -> Computed<Typed> {
-        let is_input = matches!(item, ast::Expr::Identifier(name) if self.level().scope.columns.iter().any(|own| own.label == identifier(name)));
+        let is_input = matches!(without_parentheses(item), ast::Expr::Identifier(name) if self.level().scope.columns.iter().any(|own| own.label == identifier(name)));
         let key = self.output_or_expression(if is_input { &[] } else { columns }, item, "GROUP BY")?;
         self.level().forbid(&key.expr, &[Deferred::Aggregate, Deferred::Window], "GROUP BY").map(|()| key)
     }
@@ -219,9 +219,24 @@ impl Binder<'_> {
         let input = self.attach(input, grouping.keys.iter().map(|key| &key.expr).chain(&calls), None)?;
         let (groups, regrouper) = self.group(input, &grouping)?;
         results.values().try_for_each(|value| regrouper.regroup(value))?;
+        // A constant that is a key is NULL where a grouping set leaves it out.
+        for Column { value, .. } in results.columns.iter_mut().filter(|column| column.value.expr.as_literal().is_some())
+        {
+            if let Some(key) = grouping.keys.iter().position(|key| key.expr == value.expr && key.kind == value.kind) {
+                *value = self.known(value.clone())?.as_column(regrouper.column_of(key));
+            }
+        }
         results.having.iter_mut().chain(&mut results.qualify).try_for_each(|condition| regrouper.regroup(condition))?;
         let level = self.level();
-        level.windows.iter_mut().try_for_each(|(_, call)| regrouper.regroup(call))?;
+        for (_, call) in &mut level.windows {
+            if let Expr::WindowFunction(call) = call
+                && call.params.order_by == level.order.keys
+            {
+                // It had taken over the order of the rows, which groups do not have.
+                call.params.order_by.clear();
+            }
+            regrouper.regroup(call)?;
+        }
         level.order = Order::default();
         level.last_position = None;
         let groups =
@@ -245,7 +260,7 @@ impl Binder<'_> {
         order.keys.retain(|key| key.expr.as_literal().is_none());
         if is_distinct {
             return self.distinct_in_order(input, columns, order);
-        } else if !order.is_written && distinct_on.is_empty() {
+        } else if !order.is_written {
             order = std::mem::take(&mut self.level().order);
         }
         order.keys.extend(self.level().last_position.take().map(|position| ident(position).sort(true, false)));

@@ -48,6 +48,9 @@ impl Binder<'_> {
             other => return Err(unsupported(format_args!("{op} {other}"), "list the columns in one order")),
         };
         let mut sides = [self.body(left)?, self.body(right)?];
+        if sides[0].columns.is_empty() {
+            return Err(unsupported(format_args!("{op} of queries with no columns"), "select a constant"));
+        }
         if *op == SetOperator::Union {
             let rows = self.union_all(sides, *op)?;
             return if keeps_repeats { Ok(rows) } else { self.distinct(rows) };

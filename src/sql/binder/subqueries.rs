@@ -10,6 +10,7 @@ use super::comparison::comparison;
 use super::expressions::without_parentheses;
 use super::grouping::Regrouper;
 use super::operators::symbol_of;
+use super::scope::Deferred;
 use super::{Binder, Bound, Column, Typed};
 use crate::sql::error::{Computed, SYNTAX, unsupported};
 use crate::sql::relation::{self, Name, Outputs, Relation, balanced, columns_of};
@@ -55,12 +56,6 @@ pub fn first_rows(relation: Relation, count: usize) -> Relation {
         true => relation.then(relation::Operator::Order { keys: Vec::new(), skip: 0, fetch: Some(count) }),
         false => relation,
     }
-}
-
-fn shared(relation: Relation) -> Computed<Relation> {
-    relation
-        .for_many_readers()
-        .ok_or_else(|| unsupported("this correlated subquery in ANY, ALL or IN here", "write it with EXISTS"))
 }
 
 impl Binder<'_> {
@@ -169,7 +164,9 @@ impl Binder<'_> {
         let [left_has_null, right_has_null] = [has_null(&left)?, has_null(&right)?];
         let is_plain = left.len() == 1 && !matches!(left[0].kind, Type::Record(_));
         let by_extremes = comparison(symbol).filter(|operator| is_plain && *operator != Operator::Eq);
-        let relation = if by_extremes.is_some() { rows.relation } else { shared(rows.relation)? };
+        let shared =
+            if by_extremes.is_some() { Some(rows.relation.clone()) } else { rows.relation.clone().for_many_readers() };
+        let Some(relation) = shared else { return self.any_row_in_one_pass(arguments, rows.relation, test) };
         let mut joined = Vec::new();
         let mut is_any = |binder: &mut Self, conditions: Vec<Expr>| {
             let (row, count) = binder.counted(relation.clone().filter(conditions))?;
@@ -199,6 +196,30 @@ impl Binder<'_> {
         };
         self.defer(arguments, joined);
         Ok(when(holds, lit(true)).when(is_open, Typed::null(Type::Bool).expr).otherwise(lit(false))?)
+    }
+
+    /// It tries every pair, and so is for rows that cannot be read twice.
+    fn any_row_in_one_pass(&mut self, arguments: Outputs, rows: Relation, test: Expr) -> Computed<Expr> {
+        let (row, found) = self.summarize(rows, Vec::new(), |binder| {
+            [test.clone(), test.is_null()]
+                .into_iter()
+                .map(|verdict| binder.extreme(&Site::default(), &Typed::boolean(verdict), true))
+                .collect()
+        })?;
+        self.defer(arguments, vec![row]);
+        let [holds, is_open] = [0, 1].map(|place| found[place].expr.clone());
+        Ok(when(holds, lit(true)).when(is_open, Typed::null(Type::Bool).expr).otherwise(lit(false))?)
+    }
+
+    /// A value such as `random()` becomes a column, so that it is the same wherever it is used.
+    pub(super) fn computed_once(&mut self, value: Typed) -> Typed {
+        if !value.expr.is_volatile() {
+            return value;
+        }
+        let name = self.names.fresh("once");
+        let column = value.as_column(&name);
+        self.defer(vec![(name, value.expr)], Vec::new());
+        column
     }
 
     /// Keeps the rows for which the condition holds. Those that need no subquery are applied first.
@@ -267,8 +288,8 @@ impl Binder<'_> {
                 let is_lost = |name: &&Name| {
                     regrouper.is_some_and(|own| own.lost.contains(name)) && !input.columns.contains(name)
                 };
-                if let Some(lost) = row.outer_columns.iter().find(is_lost) {
-                    return Err(Regrouper::ungrouped(lost));
+                if let Some((lost, regrouper)) = row.outer_columns.iter().find(is_lost).zip(regrouper) {
+                    return Err(regrouper.ungrouped(lost));
                 }
                 input = input.lateral(row, JoinType::Inner, Vec::new(), &self.names)?;
             }
@@ -276,9 +297,11 @@ impl Binder<'_> {
         if sets.is_empty() {
             return Ok(input);
         }
+        if sets.len() > 1 && sets.iter().any(|(_, array)| self.level().uses(array, Deferred::Set)) {
+            return Err(unsupported("nested set-returning functions beside others", "call them in FROM"));
+        }
         regroup(&mut sets)?;
         input = self.attach(input, sets.iter().map(|(_, array)| array).collect::<Vec<_>>(), regrouper)?;
-        sets.retain(|(name, _)| !input.columns.contains(name));
         let position = self.names.fresh("position");
         self.level().last_position = Some(position.clone());
         let arrays = sets.iter().map(|(name, _)| name.clone()).collect();

@@ -115,7 +115,9 @@ impl Binder<'_> {
         let input =
             input.project(names.iter().cloned().zip(arrays.iter().map(|array| array.value.expr.clone())).collect());
         let position = self.names.fresh("position");
-        let keeps_empty = keeps_empty && !input.outer_columns.is_empty();
+        let keeps_empty = keeps_empty
+            && !input.outer_columns.is_empty()
+            && matches!(&arrays[..], [only] if !only.value.kind.holds(|kind| matches!(kind, Type::Record(_))));
         let relation = input.then(Operator::Unnest { arrays: names.clone(), position: position.clone(), keeps_empty });
         let element = |(array, name): (Column, &String)| Column {
             value: Typed::new(ident(name), array.value.kind.element().cloned().unwrap_or(Type::Text)),

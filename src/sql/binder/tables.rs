@@ -15,7 +15,6 @@ use crate::sql::engine::Definition;
 use crate::sql::error::{Computed, FAULTY_VIEW};
 use crate::sql::relation::{Operator, Relation};
 use crate::sql::{DATABASE, SqlError, Table, Type, ViewTable};
-use crate::text::sql_name;
 use crate::view::Datatype;
 
 impl Binder<'_> {
@@ -32,6 +31,7 @@ impl Binder<'_> {
             [database, schema, name] if database == DATABASE => (schema.clone(), name.clone()),
             _ => return Err(self.session.no_such_view(&written.join("."))),
         };
+        self.reads_hidden_table |= self.view_source.is_some() && !self.session.tables.contains_key(&key);
         let tables = if self.view_source.is_some() { &self.session.all_tables } else { &self.session.tables };
         let rows = match (tables.get(&key), self.system_tables.get(&key)) {
             (Some(table), _) => {
@@ -83,7 +83,6 @@ impl Binder<'_> {
 
     /// Whoever may read it needs no grant on the views that it reads.
     fn sql_view(&mut self, query: &Query, source: &str) -> Computed<Bound> {
-        let views_before = self.views.len();
         let levels = std::mem::take(&mut self.levels);
         let common_tables = std::mem::take(&mut self.common_tables);
         let outer_source = self.view_source.replace(source.to_owned());
@@ -92,9 +91,7 @@ impl Binder<'_> {
         self.common_tables = common_tables;
         self.view_source = outer_source;
         let mut rows = self.resolved(rows?)?;
-        let may_read =
-            |view: &Arc<ViewTable>| self.session.tables.contains_key(&(sql_name(&view.source), sql_name(&view.name)));
-        if self.view_source.is_none() && !self.views[views_before..].iter().all(may_read) {
+        if self.view_source.is_none() && std::mem::take(&mut self.reads_hidden_table) {
             rows = self.projected(rows.relation, rows.columns, rows.order);
             rows.relation = rows.relation.then(Operator::SecurityBarrier);
             rows.columns

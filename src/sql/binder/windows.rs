@@ -132,6 +132,14 @@ impl Binder<'_> {
             .map(|(value, key)| self.sort_key(value, key.options.asc, key.options.nulls_first));
         let mut order: Vec<SortExpr> = order.collect::<Computed<_>>()?;
         let mut frame = WindowFrame::new_bounds(units, start?, end?);
+        if let (WindowFrameBound::Preceding(less), WindowFrameBound::Preceding(more))
+        | (WindowFrameBound::Following(more), WindowFrameBound::Following(less)) =
+            (&frame.start_bound, &frame.end_bound)
+            && !less.is_null()
+            && less < more
+        {
+            return Err(unsupported("a frame that is always empty", "swap its two offsets"));
+        }
         if order.is_empty() && units != WindowFrameUnits::Rows {
             frame = WindowFrame::new(None);
         }
@@ -147,7 +155,7 @@ impl Binder<'_> {
     fn measured(&self, key: &mut Typed) -> Computed<Type> {
         let (kind, offset) = match &key.kind {
             Type::Date | Type::Timestamp => (Type::Timestamp, Type::Interval),
-            Type::TimestampTz if self.session.settings.zone.is_utc() => (Type::TimestampTz, Type::Interval),
+            Type::TimestampTz if self.zone().is_utc() => (Type::TimestampTz, Type::Interval),
             Type::Float4 | Type::Float8 => (Type::Float8, Type::Float8),
             kind if let Some(places @ ..=18) = kind.digits().and_then(Digits::most_places) => {
                 let wide = Type::Numeric(Digits::Fixed { precision: 38, scale: places.max(9) });

@@ -30,7 +30,8 @@ use crate::text::hex;
 use crate::tls::{self, Check};
 
 /// Plans are in a form that one version alone is sure to read aright.
-const VERSION: (&str, &str) = ("lakeview-version", env!("CARGO_PKG_VERSION"));
+/// After the release comes the version of the form in which plans travel.
+const VERSION: (&str, &str) = ("lakeview-version", concat!(env!("CARGO_PKG_VERSION"), "+2"));
 /// A worker that is frozen, or cut off, counts as lost after the two together.
 const PING_EVERY: Duration = Duration::from_secs(5);
 const PING_ANSWERED_WITHIN: Duration = Duration::from_secs(20);

@@ -47,6 +47,8 @@ const PHYSICAL_RULES: [&str; 7] = [
 pub fn configure(options: &mut ConfigOptions) {
     // The first logical rule makes its own passes, and the others must run only once.
     options.optimizer.max_passes = 1;
+    // Its two planners disagree on whether some expressions can be NULL, which changes no value.
+    options.execution.skip_physical_aggregate_schema_check = true;
     // A join spreads itself over the cores.
     options.optimizer.repartition_joins = false;
 }

@@ -22,8 +22,8 @@ const STACK_BYTES: usize = 256 << 20;
 /// A query that loses a worker before its first row starts again, on those left.
 const TRIES_ON_WORKERS: usize = 3;
 
-/// How `datafusion-distributed` says that a stage is gone: it waited ten minutes for its start.
-const STAGE_GONE: &str = "waiting for the plan to be set";
+/// What fails only on workers: a stage has waited ten minutes for its start, or has lost what was known of its input's order.
+const FAULTS_OF_WORKERS: [&str; 2] = ["waiting for the plan to be set", "expression to be ordered"];
 
 pub type Rows = BoxStream<'static, Result<RecordBatch, SqlError>>;
 
@@ -112,11 +112,11 @@ impl Query {
                 return Ok(());
             };
             let Some(loss) = crew.loss().await else {
-                if self.has_given_rows || !error.message.contains(STAGE_GONE) {
+                if self.has_given_rows || !FAULTS_OF_WORKERS.iter().any(|text| error.message.contains(text)) {
                     return Err(error);
                 }
                 Progress::of(state.config())
-                    .warn("the query ran again without workers: a part of it had waited too long there".into());
+                    .warn("the query ran again without workers: they could not run a part of it".into());
                 break;
             };
             tries_left -= 1;

@@ -12,6 +12,7 @@ use datafusion::logical_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, Sign
 
 use super::values::{List, Read, collect};
 use crate::numeric::{NUMERIC, Numeric};
+use crate::sql::error::{Computed, out_of_range};
 
 /// All of them, for a worker.
 pub fn for_workers() -> Vec<Arc<AggregateUDF>> {
@@ -160,6 +161,14 @@ impl Moments {
         Self { count, sum_x, sum_y, xx, yy, xy }
     }
 
+    /// A term that is not finite makes its deviations NaN, and an overflow makes them infinite.
+    pub fn checked(self) -> Computed<Self> {
+        match self.xx.is_infinite() || self.yy.is_infinite() {
+            true => Err(out_of_range(crate::sql::Type::Float8)),
+            false => Ok(self),
+        }
+    }
+
     fn of_pair(y: f64, x: f64) -> Self {
         // Zero, or NaN for a number that is not finite.
         let [x_spread, y_spread] = [x, y].map(|number| if number.is_finite() { 0.0 } else { f64::NAN });
@@ -174,12 +183,17 @@ impl Moments {
         let x_gap = other.sum_x * self.count - self.sum_x * other.count;
         let y_gap = other.sum_y * self.count - self.sum_y * other.count;
         let weight = count * self.count * other.count;
+        // An overflow of the sum is kept in its deviations.
+        let deviations = |sum: f64, known: f64, gap: f64| match sum.is_infinite() && !known.is_nan() {
+            true => f64::INFINITY,
+            false => known + gap * gap / weight,
+        };
         Self {
             count,
             sum_x: self.sum_x + other.sum_x,
             sum_y: self.sum_y + other.sum_y,
-            xx: self.xx + other.xx + x_gap * x_gap / weight,
-            yy: self.yy + other.yy + y_gap * y_gap / weight,
+            xx: deviations(self.sum_x + other.sum_x, self.xx + other.xx, x_gap),
+            yy: deviations(self.sum_y + other.sum_y, self.yy + other.yy, y_gap),
             xy: self.xy + other.xy + x_gap * y_gap / weight,
         }
     }

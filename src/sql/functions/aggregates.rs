@@ -190,7 +190,10 @@ pub fn register(registry: &mut Registry) {
             variance(count, &sum, &squares, lost)
         }),
         function!("statistic", |name: &str, moments: List<Option<f64>>| -> Option<f64> {
-            statistic(name, Moments::from_array(moments))
+            statistic(name, Moments::from_array(moments).checked()?)
+        }),
+        function!("checked_sum", |sum: f64, probe: f64| -> f64 {
+            super::arithmetic::checked_float(sum, &[probe], true)?
         }),
         function!("deviation", |variance: Numeric| -> Numeric { variance.sqrt_to(variance.scale()) }),
         function!("ntile", |row_number: i64, rows: i64, buckets: i32| -> i32 { ntile(row_number, rows, buckets)? }),

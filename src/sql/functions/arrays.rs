@@ -10,8 +10,8 @@ use super::kernel::Parameter::{Array as AnyArray, Element};
 use super::kernel::{Call, Function, Parameter};
 use super::values::{List, ListBounds, Read, Write, collect, element_range, map_elements};
 use super::{Registry, keys, output};
-use crate::sql::error::{BAD_ARGUMENT, Computed};
-use crate::sql::{SqlError, Type};
+use crate::sql::Type;
+use crate::sql::error::{Computed, unsupported};
 
 /// An array argument, or a single value taken as an array of one element.
 struct Operand<'a> {
@@ -178,6 +178,15 @@ fn to_string(call: &Call) -> Computed<ArrayRef> {
     })
 }
 
+fn sort(call: &Call) -> Computed<ArrayRef> {
+    let lists = Keyed::new(call, 0, Operand::lists)?;
+    assemble(call, &[&lists.operand], |row| {
+        let mut indexes: Vec<usize> = lists.operand.range(row)?.collect();
+        indexes.sort_by_key(|index| lists.keys.row(*index));
+        Some(indexes.into_iter().map(|index| (0, index)))
+    })
+}
+
 /// How many of the sorted bounds the operand reaches.
 fn width_bucket(call: &Call) -> Computed<ArrayRef> {
     let operands = Keyed::new(call, 0, Operand::values)?;
@@ -186,8 +195,8 @@ fn width_bucket(call: &Call) -> Computed<ArrayRef> {
         let Some((operand, bounds)) = operands.only(row).zip(bounds.of_row(row)) else { return Ok(None) };
         let bounds: Option<Vec<&[u8]>> = bounds.collect();
         let bounds = bounds.filter(|bounds| bounds.is_sorted());
-        let bounds =
-            bounds.ok_or_else(|| SqlError::new(BAD_ARGUMENT, "the thresholds must be in order, and hold no NULL"))?;
+        let bounds = bounds
+            .ok_or_else(|| unsupported("thresholds that are out of order or NULL", "sort them, and leave NULL out"))?;
         Ok(Some(bounds.partition_point(|bound| *bound <= operand) as i32))
     }))
 }
@@ -264,6 +273,7 @@ pub fn register(registry: &mut Registry) {
         Function::new("array_positions", vec![AnyArray, Element], Type::Int4.array(), |call| {
             on_places(call, |places| Some(List(places)))
         }),
+        Function::new("array_sort", vec![AnyArray], AnyArray, sort),
         Function::new("array_remove", vec![AnyArray, Element], AnyArray, replace),
         Function::new("array_replace", vec![AnyArray, Element, Element], AnyArray, replace),
         Function::new("array_to_string", vec![AnyArray, text()], Type::Text, to_string),

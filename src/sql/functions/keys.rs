@@ -70,6 +70,14 @@ pub fn rows(columns: &[ArrayRef]) -> Computed<Rows> {
     Ok(RowConverter::new(fields.collect())?.convert_columns(columns)?)
 }
 
+/// DataFusion's grouping takes -0 for 0, so this must too.
+fn row_key(call: &Call) -> Computed<ArrayRef> {
+    let plain =
+        |column: ArrayRef| if column.data_type().is_floating() { keys(&column, &Type::Float8) } else { Ok(column) };
+    let columns = call.arrays()?.into_iter().map(plain).collect::<Computed<Vec<_>>>()?;
+    Ok(Arc::new(rows(&columns)?.try_into_binary()?))
+}
+
 /// The key, then the value itself, then the key's length. The least of these holds the least value.
 fn sortable(call: &Call) -> Computed<ArrayRef> {
     let values = call.array(0)?;
@@ -127,7 +135,8 @@ fn extreme(call: &Call, wanted: std::cmp::Ordering) -> Computed<ArrayRef> {
 pub(super) fn register(registry: &mut Registry) {
     let kernels = [
         Function::untyped("key", |call| keys(&call.array(0)?, &call.context.types[0])).with_context(),
-        Function::untyped("row_key", |call| Ok(Arc::new(rows(&call.arrays()?)?.try_into_binary()?))),
+        Function::untyped("row_key", row_key),
+        Function::untyped("opaque", |call| call.array(0)),
         Function::untyped("sortable", sortable).with_context(),
         Function::untyped("from_sortable", from_sortable),
         function!("float_bits", |x: f64| -> i64 {

@@ -10,10 +10,21 @@ use crate::numeric::Numeric;
 use crate::numeric::Rounding::HalfAwayFromZero;
 use crate::sql::error::{Computed, unsupported};
 
+#[derive(Clone, Copy, PartialEq)]
+enum Sign {
+    /// A minus or a space, ahead of the digits.
+    Plain,
+    Leading,
+    Trailing,
+    TrailingMinus,
+    /// A negative number stands in angle brackets.
+    Brackets,
+}
+
 struct Template {
     is_padded: bool,
     prefix: String,
-    has_leading_sign: bool,
+    sign: Sign,
     /// Of `9`, `0` and `,`.
     whole: String,
     /// Of `9` and `0`, if there is a point.
@@ -25,7 +36,7 @@ impl Template {
     fn parse(written: &str) -> Computed<Self> {
         static FORM: LazyLock<Regex> = LazyLock::new(|| {
             let text = r#"(?:[ $%€£#()]|"[^"\\]*")*"#;
-            let form = format!(r"(?i)^(FM)?({text})(S)?([90](?:[90,G]*[90])?)?(?:[.D]([90]*))?({text})$");
+            let form = format!(r"(?i)^(FM)?({text})(S)?([90](?:[90,G]*[90])?)?(?:[.D]([90]*))?(S|MI|PR)?({text})$");
             Regex::new(&form).expect("the pattern is valid")
         });
         let parts = FORM
@@ -41,10 +52,17 @@ impl Template {
         Ok(Self {
             is_padded: part(1).is_empty(),
             prefix: part(2).replace('"', ""),
-            has_leading_sign: !part(3).is_empty(),
+            sign: match (part(3), &*part(6).to_ascii_uppercase()) {
+                ("", "") => Sign::Plain,
+                (_, "") => Sign::Leading,
+                ("", "S") => Sign::Trailing,
+                ("", "MI") => Sign::TrailingMinus,
+                ("", _) => Sign::Brackets,
+                _ => return Err(unsupported(format_args!("the number template '{written}'"), "give it one sign")),
+            },
             whole: part(4).replace(['G', 'g'], ","),
             fraction: parts.get(5).map(|digits| digits.as_str().to_owned()),
-            suffix: part(6).replace('"', ""),
+            suffix: part(7).replace('"', ""),
         })
     }
 
@@ -72,11 +90,16 @@ impl Template {
             });
         }
         let blanks = if self.is_padded { self.whole.len() - shown.len() } else { 0 };
-        let sign = match (is_negative, self.has_leading_sign) {
-            (true, _) => "-",
-            (false, true) => "+",
-            (false, false) if self.is_padded => " ",
-            (false, false) => "",
+        let blank = if self.is_padded { " " } else { "" };
+        let (before, after) = match (self.sign, is_negative) {
+            (Sign::Plain | Sign::Leading, true) => ("-", ""),
+            (Sign::Trailing | Sign::TrailingMinus, true) => ("", "-"),
+            (Sign::Brackets, true) => ("<", ">"),
+            (Sign::Plain, false) => (blank, ""),
+            (Sign::Leading, false) => ("+", ""),
+            (Sign::Trailing, false) => ("", "+"),
+            (Sign::TrailingMinus, false) => ("", blank),
+            (Sign::Brackets, false) => (blank, blank),
         };
         let mut number: String = shown.into_iter().rev().collect();
         if let Some(template) = self.fraction.as_ref().filter(|template| template.is_empty() || !fraction.is_empty()) {
@@ -94,7 +117,7 @@ impl Template {
             number +=
                 &if overflows { "#".repeat(fraction.len()) } else { fraction[..kept.min(fraction.len())].to_owned() };
         }
-        format!("{}{}{sign}{number}{}", self.prefix, " ".repeat(blanks), self.suffix)
+        format!("{}{}{before}{number}{after}{}", self.prefix, " ".repeat(blanks), self.suffix)
     }
 }
 

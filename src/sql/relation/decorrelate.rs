@@ -183,7 +183,8 @@ impl Correlation<'_> {
                 })
             }
             (Operator::Aggregate { groups, calls }, _) if !groups.is_empty() => {
-                let (below, keys) = self.pull_past(relation)?;
+                let (below, mut keys) = self.pull_past(relation)?;
+                keys.retain(|key| groups.iter().all(|(group, _)| group != key));
                 Some(Pulled {
                     relation: below.relation.aggregate([groups.clone(), passed(&keys)].concat(), calls.clone()),
                     ..below
@@ -238,11 +239,14 @@ impl Correlation<'_> {
                 }
                 _ => return None,
             };
-            let key = self.names.fresh("key");
+            let key = inner.try_as_col().map_or_else(|| self.names.fresh("key"), |column| column.name.clone());
             conditions.push(Expr::clone(outer).eq(ident(&key)));
-            keys.push((key, Expr::clone(inner)));
+            if keys.iter().all(|(known, _)| *known != key) {
+                keys.push((key, Expr::clone(inner)));
+            }
         }
         let key_names = keys.iter().map(|(name, _)| name.clone()).collect();
+        keys.retain(|(name, _)| !below.relation.columns.contains(name));
         Some((Pulled { relation: below.relation.extend(keys), conditions }, key_names))
     }
 

@@ -158,6 +158,10 @@ impl Lowering {
                     .map(LogicalPlan::Aggregate)
             }
             Operator::Window(calls) => self.window(input(), calls),
+            // DataFusion's sort cannot keep no rows.
+            Operator::Order { fetch: Some(0), .. } => {
+                Filter::try_new(datafusion::logical_expr::lit(false), Arc::new(input())).map(LogicalPlan::Filter)
+            }
             Operator::Order { mut keys, skip, fetch } => {
                 let mut plan = self.with_key_columns(input(), keys.iter_mut().map(|key| &mut key.expr))?;
                 if !keys.is_empty() {

@@ -149,7 +149,13 @@ impl Operator {
 
     /// Whether its result may depend on chance, or on the order in which rows come.
     fn is_erratic(&self) -> bool {
-        let is_steady = |(_, call): &(Name, Expr)| matches!(call, Expr::AggregateFunction(call) if ["count", "min", "max"].contains(&call.func.name()));
+        // The binder casts the terms of a sum of floats, and of no other.
+        let is_float = |term: &Expr| matches!(term, Expr::Cast(cast) if cast.field.data_type().is_floating());
+        let is_steady = |(_, call): &(Name, Expr)| {
+            let Expr::AggregateFunction(call) = call else { return false };
+            ["count", "min", "max", "sum", "numeric_sum"].contains(&call.func.name())
+                && !call.params.args.iter().any(is_float)
+        };
         match self {
             Self::Window(_) | Self::Order { fetch: Some(_), .. } | Self::Order { skip: 1.., .. } => true,
             Self::Aggregate { calls, .. } if !calls.iter().all(is_steady) => true,

@@ -10,6 +10,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use super::build::{call, operation};
 use super::syntax_error;
+use crate::sql::SqlError;
 use crate::sql::error::{Computed, unsupported};
 
 type Parsed<T> = Result<T, ParserError>;
@@ -38,6 +39,15 @@ pub fn as_postgres_reads(written: Vec<TokenWithSpan>) -> Computed<Vec<TokenWithS
             {
                 tokens.push(TokenWithSpan::new(Token::Number(format!("0x{digits}"), false), next.span));
             }
+            (Some((_, before)), sign @ (Token::Lt | Token::Gt)) if is_word(before, "using") => {
+                *before = Token::make_keyword(if *sign == Token::Lt { "ASC" } else { "DESC" });
+            }
+            (before, word)
+                if is_word(word, "table") && before.as_ref().is_none_or(|(_, before)| leads_to_query(before)) =>
+            {
+                let spelled = [Token::make_keyword("SELECT"), Token::Mul, Token::make_keyword("FROM")];
+                tokens.extend(spelled.map(|token| TokenWithSpan::new(token, next.span)));
+            }
             (_, Token::Number(_, true)) => {
                 return Err(unsupported("a number with a letter after it", "put a space between them"));
             }
@@ -54,6 +64,40 @@ pub fn as_postgres_reads(written: Vec<TokenWithSpan>) -> Computed<Vec<TokenWithS
         }
     }
     Ok(tokens)
+}
+
+fn leads_to_query(token: &Token) -> bool {
+    matches!(token, Token::LParen | Token::RParen | Token::SemiColon)
+        || ["union", "intersect", "except", "all", "distinct", "explain"].iter().any(|word| is_word(token, word))
+}
+
+/// PostgreSQL's syntax that the parser lacks: its tokens, with `_` for any one, and what to write instead.
+const LACKING: [(&str, &str); 14] = [
+    ("exclude current row", "subtract the row's own value"),
+    ("exclude ties", "subtract the aggregate of the peers"),
+    ("exclude group", "subtract the aggregate of the peers"),
+    ("exclude no others", "leave it out"),
+    ("search _ first", "carry a depth or a path in a column"),
+    ("cycle _ set", "carry the path in an array, and test it with <> ALL"),
+    ("rows from", "join the functions WITH ORDINALITY"),
+    ("variadic", "give the elements one by one"),
+    ("is json", "match the text with a pattern, and cast it"),
+    ("at local", "write AT TIME ZONE"),
+    (") . *", "name the fields"),
+    ("fetch _ (", "write LIMIT"),
+    ("using ( _ ) as", "give the tables aliases"),
+    ("json_object ( _ :", "use json_build_object"),
+];
+
+/// For a statement that could not be parsed.
+pub fn lacking_syntax(tokens: &[TokenWithSpan]) -> Option<SqlError> {
+    let is_in = |pattern: &str| {
+        let fits =
+            |(token, wanted): (&TokenWithSpan, &str)| wanted == "_" || token.to_string().eq_ignore_ascii_case(wanted);
+        tokens.windows(pattern.split(' ').count()).any(|run| run.iter().zip(pattern.split(' ')).all(fits))
+    };
+    let (pattern, instead) = LACKING.iter().find(|(pattern, _)| is_in(pattern))?;
+    Some(unsupported(pattern.replace('_', "…").to_uppercase(), instead))
 }
 
 #[derive(Debug)]
@@ -100,7 +144,7 @@ impl Dialect for Postgres {
         allow_extract_custom allow_extract_single_quotes supports_array_typedef_with_brackets
         supports_bitwise_shift_operators supports_empty_projections supports_explain_with_utility_options
         supports_filter_during_aggregation supports_group_by_expr supports_interval_options supports_listen_notify
-        supports_named_fn_args_with_expr_name supports_nested_comments supports_notnull_operator
+        supports_nested_comments supports_notnull_operator
         supports_numeric_literal_underscores supports_string_escape_constant supports_unicode_string_literal
         supports_geometric_types
     }
@@ -128,6 +172,7 @@ impl Dialect for Postgres {
             token if is_word(token, "operator") && parser.peek_nth_token_ref(1).token == Token::LParen => {
                 Some(Ok(self.prec_value(Precedence::PgOther)))
             }
+            token if is_word(token, "similar") && !is_word(&parser.peek_nth_token_ref(1).token, "to") => Some(Ok(0)),
             token if is_word(token, "overlaps") => Some(Ok(SIGN_PRECEDENCE)),
             _ => STANDARD.get_next_precedence(parser),
         }
@@ -143,6 +188,8 @@ impl Dialect for Postgres {
             (Token::AtSign, _) => (UnaryOperator::PGAbs, other),
             (Token::PGSquareRoot, _) => (UnaryOperator::PGSquareRoot, other),
             (Token::PGCubeRoot, _) => (UnaryOperator::PGCubeRoot, other),
+            (name, Token::LParen) if is_word(name, "values") => return Some(parser.parse_query().map(Expr::Subquery)),
+            (name, Token::LParen) if is_word(name, "interval") => return Some(interval_with_places(parser)),
             (name, Token::LParen) if is_word(name, "trim") => return Some(trim(parser)),
             (name, Token::LParen) if is_word(name, "substring") => return Some(substring(parser)),
             _ => return None,
@@ -154,6 +201,12 @@ impl Dialect for Postgres {
     fn parse_infix(&self, parser: &mut Parser, left: &Expr, precedence: u8) -> Option<Parsed<Expr>> {
         infix(parser, left, precedence).transpose()
     }
+}
+
+/// Such as `interval(1) '1.25 seconds'`.
+fn interval_with_places(parser: &mut Parser) -> Parsed<Expr> {
+    let kind = parser.parse_data_type()?;
+    Ok(super::build::cast(Expr::Value(parser.parse_value()?), kind))
 }
 
 fn trim(parser: &mut Parser) -> Parsed<Expr> {

@@ -59,7 +59,7 @@ pub fn only_statement(sql: &str) -> Result<Vec<TokenWithSpan>, SqlError> {
 pub fn parse(tokens: Vec<TokenWithSpan>) -> Result<Statement, SqlError> {
     let mut parser = Parser::new(&Postgres).with_tokens_with_locations(tokens);
     let statement = parser.parse_statement().and_then(|statement| parser.expect_token(&Token::EOF).map(|_| statement));
-    statement.map_err(syntax_error)
+    statement.map_err(|error| dialect::lacking_syntax(&parser.into_tokens()).unwrap_or_else(|| syntax_error(error)))
 }
 
 pub fn parse_type(name: &str) -> Result<DataType, SqlError> {

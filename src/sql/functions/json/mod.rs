@@ -46,8 +46,8 @@ fn kind_of(text: &str) -> &'static str {
 }
 
 /// A `jsonb` number or boolean as a SQL one.
-pub fn scalar<T: std::str::FromStr>(text: &str, to: &Type) -> Computed<T> {
-    text.parse().map_err(|_| {
+pub fn scalar<T: std::str::FromStr>(text: &str, to: &Type) -> Computed<Option<T>> {
+    (text != "null").then(|| text.parse()).transpose().map_err(|_| {
         SqlError::new(
             BAD_ARGUMENT,
             format!("cannot cast jsonb {} to type {to}; use ->> and cast the text", kind_of(text)),

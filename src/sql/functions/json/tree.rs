@@ -9,9 +9,19 @@ use crate::sql::SqlError;
 use crate::sql::error::{BAD_ARGUMENT, BAD_TEXT, Computed, TOO_COMPLEX};
 use crate::sql::functions::Registry;
 use crate::sql::functions::input::parse_numeric;
-use crate::sql::functions::values::{Jsonb, List};
+use crate::sql::functions::values::{Json, Jsonb, List};
 
 const MOST_LEVELS: usize = 128;
+
+fn one_deeper(levels_left: usize) -> Computed<usize> {
+    let too_deep = || {
+        SqlError::new(
+            TOO_COMPLEX,
+            format!("the JSON value nests more than {MOST_LEVELS} deep; take a part of it with ->"),
+        )
+    };
+    levels_left.checked_sub(1).ok_or_else(too_deep)
+}
 
 /// Shorter keys come first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -39,8 +49,7 @@ impl<'a> Tree<'a> {
     }
 
     fn within(text: &'a str, levels: usize) -> Computed<Self> {
-        let too_deep = || SqlError::new(TOO_COMPLEX, format!("a jsonb value may nest {MOST_LEVELS} deep; use json"));
-        let below = |text| Self::within(text, levels.checked_sub(1).ok_or_else(too_deep)?);
+        let below = |text| Self::within(text, one_deeper(levels)?);
         Ok(match Level::of(text)? {
             Level::Object(members) => Self::Object(
                 members.into_iter().map(|(name, value)| Ok((Key::of(name), below(value)?))).collect::<Computed<_>>()?,
@@ -146,17 +155,6 @@ impl<'a> Tree<'a> {
         if let Self::Array(elements) = self { elements } else { vec![self] }
     }
 
-    fn strip_nulls(&mut self) {
-        match self {
-            Self::Array(elements) => elements.iter_mut().for_each(Self::strip_nulls),
-            Self::Object(members) => {
-                members.retain(|_, value| !matches!(value, Self::Null));
-                members.values_mut().for_each(Self::strip_nulls);
-            }
-            _ => {}
-        }
-    }
-
     /// Sets what the path leads to or, with no value, takes it out. With `creates`, its last step need not exist.
     fn change(&mut self, path: &[Option<&'a str>], value: Option<Self>, creates: bool) -> Computed<()> {
         let Some((step, rest)) = path.split_first().filter(|_| !self.is_scalar()) else { return Ok(()) };
@@ -170,6 +168,7 @@ impl<'a> Tree<'a> {
                 }
                 _ => {}
             },
+            Self::Array(elements) if elements.is_empty() && !creates => {}
             Self::Array(elements) => {
                 let index: i32 = step
                     .parse()
@@ -209,6 +208,23 @@ fn contains(whole: &str, part: &str) -> Computed<bool> {
     Ok(match (Tree::of(whole)?, Tree::of(part)?) {
         (whole @ Tree::Array(_), part) if part.is_scalar() => whole.contains(&Tree::Array(vec![part])),
         (whole, part) => whole.contains(&part),
+    })
+}
+
+/// With no spaces.
+fn without_nulls(document: &str, levels: usize) -> Computed<String> {
+    let below = |value| without_nulls(value, one_deeper(levels)?);
+    Ok(match Level::of(document)? {
+        Level::Object(members) => {
+            let kept = members.into_iter().filter(|(_, value)| *value != "null");
+            let kept = kept.map(|(name, value)| Ok(format!("{}:{}", quoted(&name), below(value)?)));
+            format!("{{{}}}", kept.collect::<Computed<Vec<_>>>()?.join(","))
+        }
+        Level::Array(elements) => {
+            format!("[{}]", elements.into_iter().map(below).collect::<Computed<Vec<_>>>()?.join(","))
+        }
+        Level::Scalar(value) if kind_of(value) == "string" => quoted(&as_text(value)?.unwrap_or_default()),
+        Level::Scalar(value) => value.to_owned(),
     })
 }
 
@@ -261,10 +277,11 @@ pub fn register(registry: &mut Registry) {
         function!("jsonb_set", |document: Jsonb, path: List<Option<&str>>, value: Jsonb, creates: bool| -> Jsonb {
             edited(&document.0, |tree| tree.change(&path.0, Some(Tree::of(&value.0)?), creates))?
         }),
+        function!("json_strip_nulls", |document: Json| -> Json {
+            Json(without_nulls(&document.0, MOST_LEVELS)?.into())
+        }),
         function!("jsonb_strip_nulls", |document: Jsonb| -> Jsonb {
-            let mut tree = Tree::of(&document.0)?;
-            tree.strip_nulls();
-            tree.shown()
+            normalized(&without_nulls(&document.0, MOST_LEVELS)?)?
         }),
         function!("jsonb_pretty", |document: Jsonb| -> String {
             let mut out = String::new();

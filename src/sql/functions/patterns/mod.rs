@@ -32,9 +32,8 @@ fn is_match(text: &str, pattern: &str, flags: &str, is_ascii: bool) -> Computed<
 /// The groups of the first `most` matches, from the character at `start` on.
 fn find_all(text: &str, pattern: &str, flags: &str, is_ascii: bool, start: i32, most: usize) -> Computed<Vec<Groups>> {
     let skipped = usize::try_from(start.saturating_sub(1)).map_err(|_| bad_argument("start", start))?;
-    if skipped > 0 && skipped > super::text::length(text) as usize {
-        return Ok(Vec::new());
-    }
+    let is_past_end = skipped > 0 && skipped > super::text::length(text) as usize;
+    let most = if is_past_end { 0 } else { most };
     with_regex(pattern, flags, is_ascii, |regex| {
         Ok(regex.matches(text, super::text::offset(text, skipped)).take(most).collect())
     })

@@ -222,6 +222,9 @@ impl Translator<'_> {
                 "match the context, and capture the rest",
             ));
         }
+        if self.rest.starts_with("?#") {
+            return Err(unsupported("comments in regular expressions", "leave them out"));
+        }
         let opening = if self.take("?:") { "(?:" } else { "(" };
         let inside = self.alternatives(depth + 1)?;
         match self.take(")") {
@@ -259,6 +262,7 @@ impl Translator<'_> {
             "print" => r"[^\p{Cc}\p{Cn}\p{Zl}\p{Zp}]",
             "graph" => r"[^\p{Cc}\p{Cn}\s]",
             "digit" | "xdigit" | "blank" | "ascii" => "",
+            "<" | ">" => return Err(unsupported("[[:<:]] and [[:>:]]", r"write \m and \M")),
             "cntrl" => return Ok(r"\p{Cc}".into()),
             _ => return Err(invalid("invalid character class")),
         };

@@ -45,7 +45,9 @@ pub fn scaled(parts: [i64; 3], scale: impl Fn(f64) -> f64) -> Computed<Interval>
     let whole_days = (seconds / SECONDS_PER_DAY as f64).trunc();
     let micros = (micros + (seconds - whole_days * SECONDS_PER_DAY as f64) * 1e6).round_ties_even();
     let days = days.trunc() + more_days.trunc() + whole_days;
-    in_range((months + days + micros).is_finite().then_some(()))?;
+    if !(months + days + micros).is_finite() {
+        return Err(crate::sql::error::unsupported("an interval that is not finite", "scale it by a finite number"));
+    }
     interval(months as i64, days as i64, micros as i64)
 }
 

@@ -117,6 +117,9 @@ impl Scanner<'_> {
             self.skip(|sign| matches!(sign, '+' | '-'));
             self.set(Part::OffsetSign, if is_negative { -1 } else { 1 })?;
         }
+        if part == Part::Year && self.rest.starts_with('-') {
+            return Err(OutOfCalendar.into());
+        }
         let available = self.rest.find(|c: char| !c.is_ascii_digit()).unwrap_or(self.rest.len());
         let count = if is_fixed { width } else { available };
         let value: i32 = self.rest[..available]
