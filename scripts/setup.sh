@@ -68,7 +68,7 @@ need_rust() {
 
 # Azurite, PostgreSQL and RabbitMQ. The tests start throwaway instances from $LAKEVIEW_TEST_TOOLS.
 need_test_services() {
-    conda_env services 'postgresql>=15' 'rabbitmq-server>=4' 'nodejs>=20'
+    conda_env services 'postgresql>=18' 'rabbitmq-server>=4' 'nodejs>=20'
     if [ ! -x "$cache/azurite/node_modules/.bin/azurite-blob" ]; then
         say "Installing Azurite into $cache/azurite"
         PATH=$cache/services/bin:$PATH npm install --silent --no-audit --no-fund --prefix "$cache/azurite" azurite@3 >&2

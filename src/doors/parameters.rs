@@ -2,6 +2,7 @@
 
 use std::ops::ControlFlow;
 
+use arrow::datatypes::SchemaRef;
 use datafusion::sql::sqlparser::ast::{DataType, Expr, Statement, Value, visit_expressions, visit_expressions_mut};
 use pgwire::api::Type;
 use tokio_postgres::types::{FromSql, Kind};
@@ -65,11 +66,14 @@ pub fn substitute(query: &mut Statement, values: &[Expr]) -> Result<(), SqlError
     substituted.break_value().map_or(Ok(()), Err)
 }
 
-/// The statement with NULLs of the parameters' types, to learn its columns from.
-pub fn with_examples(query: &Statement, types: &[Type]) -> Result<Statement, SqlError> {
+/// The statement's columns, before its parameters have values.
+pub async fn columns(session: &Session, query: &Statement, types: &[Type]) -> Result<SchemaRef, SqlError> {
+    let stand_in = |(kind, number): (&Type, usize)| {
+        Ok(sql_type(kind)?.into_iter().fold(Expr::value(Value::Placeholder(format!("${number}"))), cast))
+    };
     let mut query = query.clone();
-    substitute(&mut query, &types.iter().map(|kind| typed(None, kind)).collect::<Result<Vec<_>, _>>()?)?;
-    Ok(query)
+    substitute(&mut query, &types.iter().zip(1..).map(stand_in).collect::<Result<Vec<_>, SqlError>>()?)?;
+    session.describe(query).await
 }
 
 pub fn typed(text: Option<String>, kind: &Type) -> Result<Expr, SqlError> {

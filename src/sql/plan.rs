@@ -9,12 +9,14 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::TableReference;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
-use datafusion::sql::sqlparser::ast::{DescribeAlias, Query, Statement, Visit, visit_relations};
+use datafusion::sql::sqlparser::ast::{
+    DescribeAlias, Expr, Query, Statement, Value, Visit, visit_expressions, visit_relations,
+};
 
 use super::binder::{Binder, Bound, Column, name_parts};
 use super::error::{Computed, unsupported};
 use super::relation::{Relation, lower};
-use super::{Session, Table, Type, ViewTable, syntax};
+use super::{Session, SqlError, Table, Type, ViewTable, syntax};
 use crate::lake::Entry;
 
 const SYSTEM_SCHEMAS: [&str; 2] = ["pg_catalog", "information_schema"];
@@ -54,6 +56,17 @@ impl Plan {
 
 impl Session {
     pub async fn plan(&self, statement: Statement) -> Computed<Plan> {
+        check_no_parameters(&statement)?;
+        self.plan_with_parameters(statement).await
+    }
+
+    /// The columns of a statement that may have parameters.
+    pub async fn describe(&self, statement: Statement) -> Computed<SchemaRef> {
+        Ok(self.plan_with_parameters(statement).await?.schema)
+    }
+
+    /// Each parameter is NULL in it.
+    async fn plan_with_parameters(&self, statement: Statement) -> Computed<Plan> {
         let state = self.context.state();
         let system_tables = system_tables(&state, &statement).await?;
         let query_plan = |query: &Query| {
@@ -123,6 +136,7 @@ impl Session {
     }
 
     pub(super) fn columns_of(&self, query: &Query) -> Computed<Vec<Column>> {
+        check_no_parameters(query)?;
         self.plan_by(|binder| binder.query(query)).map(|(_, columns)| columns)
     }
 
@@ -146,6 +160,16 @@ impl Session {
         }
         binder.parameters.into_inner()
     }
+}
+
+fn check_no_parameters(statement: &impl Visit) -> Computed<()> {
+    let found = visit_expressions(statement, |expr| match expr {
+        Expr::Value(value) if matches!(value.value, Value::Placeholder(_)) => ControlFlow::Break(value.to_string()),
+        _ => ControlFlow::Continue(()),
+    });
+    found
+        .break_value()
+        .map_or(Ok(()), |name| Err(SqlError::new("42P02", format!("there is no parameter {name}; write its value"))))
 }
 
 pub(super) fn system_table_names(statement: &impl Visit) -> impl Iterator<Item = (String, String)> {

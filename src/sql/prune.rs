@@ -89,14 +89,8 @@ fn filter_prefixes(filter: &Expr) -> Option<Vec<String>> {
         },
         Expr::InList(list) if !list.negated && is_file(&list.expr) => list.list.iter().map(text).collect(),
         Expr::Like(like) if !like.negated && !like.case_insensitive && is_file(&like.expr) => {
-            let (pattern, escape) = (text(&like.pattern)?, like.escape_char.unwrap_or('\\'));
-            let mut characters = pattern.chars();
-            let literal = std::iter::from_fn(|| match characters.next()? {
-                '%' | '_' => None,
-                character if character == escape => characters.next(),
-                character => Some(character),
-            });
-            Some(vec![literal.collect()])
+            // The binder leaves no escape in it.
+            Some(vec![text(&like.pattern)?.split(['%', '_']).next()?.to_owned()])
         }
         Expr::ScalarFunction(call) if super::functions::name_of(call) == "starts_with" && is_file(&call.args[0]) => {
             Some(vec![text(&call.args[1])?])

@@ -234,7 +234,7 @@ AGGREGATES = grammar(
 )
 
 WIDER = split(r"""
-    `abs,sign,round,trunc,ceil,ceiling,floor,sqrt,cbrt,ln,log,log10,exp`({number}); `abs,round,sign,trunc`({numeric});
+    `abs,sign,round,trunc,ceil,ceiling,floor,sqrt,ln,log,log10,exp`({number}); `abs,round,sign,trunc`({numeric});
     `round,trunc`({exact}, {small}); `round,trunc`({numeric}, {small}); `round,ceil,sign,abs`({float});
     `mod,div,gcd,lcm`({exact}, {exact?}); `power,pow`({number}, `{small},0.5,a.n4,a.d`); ({number} ^ {small});
     log({numeric}, {numeric?}); `scale,min_scale,trim_scale`({numeric}); factorial({small}); (`@,|/,||/,+` {number});

@@ -38,7 +38,9 @@ def serve(project: Project, rest: str = "", top: str = "") -> Agent:
     project.write("views/numbers.view", view({"n": "BIGINT"}, namefilter=r"numbers\.json"))
     project.write("views/endless.sql", f"SELECT max(i % 7) AS n FROM generate_series(1, {10**15}) AS g(i)")
     text = "repeat('x', 1000) || a.n || '-' || b.n"
-    project.write("views/greedy.sql", f"SELECT count(DISTINCT {text}) AS n, max(a.n) AS m FROM numbers a, numbers b")
+    project.write(
+        "views/greedy.sql", f"SELECT cardinality(array_agg({text})) AS n, max(a.n) AS m FROM numbers a, numbers b"
+    )
     users = "".join(f"[users.{name}]\npassword = '{password}'\nviews = ['*']\n" for name, password in (ANN, BOB))
     project.configure(users + rest, top=top)
     return project.serve()

@@ -131,7 +131,8 @@ def test_a_query_that_loses_a_worker_midway_fails_and_is_never_short(project: Pr
     agent = serve(project, *workers)
     with agent.connect() as connection:
         connection.execute("BEGIN")
-        connection.execute("DECLARE long CURSOR FOR SELECT a.n, repeat(b.name, 30), c.n FROM t a, t b, t c")
+        joined = "t a JOIN t b USING (digit) JOIN t c USING (digit) JOIN t d USING (digit)"
+        connection.execute(f"DECLARE long CURSOR FOR SELECT a.n, repeat(b.name, 30), c.n FROM {joined}")
         assert len(connection.execute("FETCH 10 FROM long").fetchall()) == 10
         workers[0].kill()
         with pytest.raises(psycopg.errors.SerializationFailure, match="was lost while the query ran"):

@@ -59,7 +59,10 @@ def test_casts_agree_or_are_refused(reference: Client, lakeview: Client) -> None
 def faults_of_the_docs(sweep: Sweep, listed: set[str]) -> list[str]:
     faults = {
         "answered, but not in the docs": sweep.answered - listed,
-        "in the docs, but not answered": (listed & sweep.tried) - sweep.answered,
+        # Some are answered only in FROM, or by syntax of their own.
+        "in the docs, but not answered": {
+            name for name in (listed & sweep.tried) - sweep.answered if not is_held_by_a_case(name)
+        },
         # Some take only rows, or other types that have no samples.
         "in the docs, but neither in the sweep nor in a case that must be answered": {
             name for name in listed - sweep.tried if not is_held_by_a_case(name)
@@ -70,7 +73,7 @@ def faults_of_the_docs(sweep: Sweep, listed: set[str]) -> list[str]:
 
 def is_held_by_a_case(name: str) -> bool:
     cases = (case for path in case_files.FILES for case in case_files.read(path) if case.expect is Expect.ANSWER)
-    return any(f" {name}(" in case.sql or f" {name} " in case.sql for case in cases)
+    return any(f" {name}(" in case.sql or f" {name} " in case.sql.lower() for case in cases)
 
 
 def test_what_the_docs_call_refused_is_valid_and_refused(reference: Client, lakeview: Client) -> None:

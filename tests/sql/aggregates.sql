@@ -104,3 +104,14 @@ SELECT percentile_cont(1.5) WITHIN GROUP (ORDER BY k) FROM p;
 SELECT percentile_cont(0.5) WITHIN GROUP (ORDER BY t) FROM p;
 SELECT grouping(v) FROM p GROUP BY k;
 SELECT DISTINCT ON (k) k FROM p ORDER BY v;
+
+-- A value of chance is drawn once for each row.
+SELECT DISTINCT k FROM (SELECT floor(random() * 3) AS k, count(*) FROM generate_series(1, 1000) GROUP BY 1) s;
+SELECT var_pop(floor(random() * 10)::int) BETWEEN 7 AND 9.5 FROM generate_series(1, 5000);
+SELECT count(*) FROM (SELECT nullif(floor(random() * 2), 0) AS x FROM generate_series(1, 200)) s WHERE x = 0;
+
+SELECT unnest(ARRAY[1, 2]), count(*) FROM p GROUP BY unnest(ARRAY[1, 2]);
+SELECT x % 2 AS x, count(*) FROM (VALUES (1), (2), (3)) t (x) GROUP BY (x);
+SELECT 'a'::text AS x, count(*) FROM p GROUP BY ROLLUP (x);
+SELECT DISTINCT ON (k) k, id FROM (SELECT * FROM p ORDER BY k, id DESC) s;
+SELECT count(*), count(*) OVER () AS groups FROM (SELECT id FROM p ORDER BY id) s;

@@ -157,3 +157,7 @@ SELECT to_timestamp('2024-01-01 24:00', 'YYYY-MM-DD HH24:MI');
 SELECT to_char('2024-01-01', 'YYYY');
 SELECT to_char(interval '1 day', 'Day');
 SELECT to_char(1, '9.9.9');
+
+SELECT to_char(n, '999PR'), to_char(n, '990.0S'), to_char(n, 'FM990.0MI') FROM (VALUES (-12.5), (0), (7)) t (n);
+
+SELECT pg_size_pretty(n) FROM (VALUES (10239::bigint), (10240), (123456789), (-10485247), (10485248)) t (n);

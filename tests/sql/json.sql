@@ -275,3 +275,7 @@ SELECT json_build_object(NULL, 1);
 SELECT json_object_agg(t, v) FROM p;
 SELECT x FROM (VALUES ('1'::json)) v (x) ORDER BY x;
 SELECT x FROM (VALUES ('1'::json)) v (x) GROUP BY x;
+
+SELECT * FROM jsonb_each('{"b": 1.50, "a": [null]}'), jsonb_each_text('{"c": "x", "d": null}') t;
+SELECT jsonb_strip_nulls('{"a": null, "b": [null, {"c": null}]}');
+SELECT e::text FROM (VALUES ('{}'::json)) t (j) LEFT JOIN json_each(j) e ON true;

@@ -89,3 +89,12 @@ SELECT (SELECT p.v) FROM p GROUP BY k;
 
 -- expect: refusal matching not a constant
 SELECT id FROM p ORDER BY id LIMIT (SELECT count(*) FROM r) OFFSET (SELECT 1);
+
+-- A negative zero is an outer value like any other.
+SELECT x, (SELECT count(*) FROM (VALUES (-1.0::float8), (1)) u (y) WHERE y < x) FROM (VALUES ('-0'::float8), (5)) t (x);
+SELECT id, k IN (SELECT rank() OVER (ORDER BY q.k) FROM q WHERE q.id > p.v) FROM p;
+
+-- Lists on one value keep their NULL.
+SELECT id, k IN (1, 2) AND k IN (3, 4), (k = 1 OR k = 2) AND (k = 3 OR k = 4) FROM p;
+SELECT id FROM p WHERE k NOT IN (1, 2) OR k NOT IN (3, 4);
+SELECT id FROM p WHERE NOT (k IN (1, 2) OR k NOT IN (1, 2));

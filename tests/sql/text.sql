@@ -119,3 +119,5 @@ SELECT format('%', 'a');
 SELECT format('%0$s', 'a');
 SELECT format('%I', NULL);
 SELECT 1 COLLATE "C";
+
+SELECT convert_to('é', 'UTF8'), convert_from('\xc3a9', 'UTF8');

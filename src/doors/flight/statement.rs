@@ -91,7 +91,7 @@ impl Statement {
                 parameters::sql_type(kind)?.and_then(|written| sql::type_named(&written)).unwrap_or(sql::Type::Text);
             fields.push(Field::new(format!("${number}"), kind.with_fixed_scales().arrow(), true));
         }
-        Ok((session.plan(parameters::with_examples(&query, &types)?).await?.schema, Schema::new(fields)))
+        Ok((parameters::columns(session, &query, &types).await?, Schema::new(fields)))
     }
 
     fn bound(&self, values: &[Value]) -> Result<ast::Statement, SqlError> {

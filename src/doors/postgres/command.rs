@@ -4,7 +4,7 @@ use datafusion::sql::sqlparser::ast::{DataType, Expr, Statement};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::{catalog, copy};
-use crate::sql::error::{NOT_SUPPORTED, SYNTAX};
+use crate::sql::error::{NOT_SUPPORTED, SYNTAX, unsupported};
 use crate::sql::{Session, SqlError, syntax};
 
 #[derive(Clone)]
@@ -132,6 +132,9 @@ fn setting_name(words: &[&str]) -> String {
 
 fn parse_set(words: &[&str], is_local: bool) -> Result<Command, SqlError> {
     let (name, value) = match (words.iter().position(|word| ["=", "to"].contains(word)), words) {
+        (_, ["time", "zone", "interval", ..]) => {
+            return Err(unsupported("an interval as the time zone", "give its name, or a number of hours such as 5.5"));
+        }
         (Some(sign), _) => (&words[..sign], &words[sign + 1..]),
         (None, ["time", "zone", ..]) => words.split_at(2),
         (None, ["names" | "role", _]) => words.split_at(1),

@@ -88,8 +88,7 @@ impl Connection {
         if let Some(Command::Query(query) | Command::Declare { query, .. }) = &command {
             parameters = parameters::types(&self.session, query, parameters).await;
             if matches!(command, Some(Command::Query(_))) {
-                let example = parameters::with_examples(query, &parameters)?;
-                schema = Some(self.session.plan(example).await?.schema);
+                schema = Some(parameters::columns(&self.session, query, &parameters).await?);
             }
         } else if let Some(Command::Execute(other, _)) = &command {
             schema = self.statement(other)?.schema.clone();

@@ -3,22 +3,9 @@
 use chrono::{Datelike, NaiveDate};
 
 use super::time::{Moment, fraction_micros, micros_of_day, offset_seconds, two_digits};
+use crate::notation::MONTHS;
 use crate::view::time_format::{OffsetStyle, Part, TimeField};
 
-const MONTHS: [&str; 12] = [
-    "January",
-    "February",
-    "March",
-    "April",
-    "May",
-    "June",
-    "July",
-    "August",
-    "September",
-    "October",
-    "November",
-    "December",
-];
 const WEEKDAYS: [&str; 7] = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"];
 
 /// What has been read so far. An optional section that does not fit goes back to a copy.

@@ -171,6 +171,12 @@ impl Binder<'_> {
             ("quote_literal" | "quote_nullable", [value]) => {
                 self.function(name, vec![self.convert(value.clone(), &Type::Text)?])?
             }
+            // DataFusion's takes 'ASC' or 'DESC'.
+            ("array_sort", [_, order, ..])
+                if order.constant_text().is_some_and(|order| order.to_lowercase().ends_with("sc")) =>
+            {
+                library(name, arguments)?
+            }
             ("pg_typeof", [value]) => Typed::text(&value.kind.to_string()),
             ("coalesce" | "nvl" | "ifnull", [_, ..]) => self.coalesce(arguments.to_vec())?,
             ("nullif", [value, other]) => {

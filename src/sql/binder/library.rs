@@ -18,7 +18,7 @@ pub const LIBRARY_SCHEMA: &str = "datafusion";
 pub const NOT_AS_POSTGRES: [&str; 2] = ["current_time", "parse_ident"];
 
 /// DataFusion's functions of these names also take types that PostgreSQL's do not, as in `round(float, 2)`.
-pub const TAKES_MORE_TYPES: [&str; 7] = ["array_sort", "round", "trunc", "log", "to_date", "to_timestamp", "date_bin"];
+pub const TAKES_MORE_TYPES: [&str; 6] = ["round", "trunc", "log", "to_date", "to_timestamp", "date_bin"];
 
 impl Binder<'_> {
     pub(super) fn for_library(&self, value: Typed) -> Computed<Expr> {

@@ -130,8 +130,9 @@ pub fn no_overload(name: &str, arguments: &[Typed]) -> SqlError {
         true if has(|kind| kind.category() == Category::DateTime) && has(Type::is_integer) => {
             "write a date in quotes, such as '2000-01-01', and a length of time as an interval"
         }
+        true if name == "+" && has(|kind| *kind == Type::Text) => "join texts with ||, or cast them to numbers",
         _ if has(|kind| *kind == Type::Json) => "cast the json to jsonb, or take its text with ->>",
-        _ => "cast the values to types that it takes",
+        _ => "check the number of values, and cast them to types that it takes",
     };
     SqlError::new(NO_SUCH_FUNCTION, format!("{} does not exist; {hint}", described(name, arguments)))
 }
@@ -202,6 +203,9 @@ impl Binder<'_> {
 
     /// Arrow's decimals are far faster than ours, where the result is sure to fit them.
     fn on_fixed_decimals(&self, operator: &str, operands: &[Typed]) -> Option<Typed> {
+        if let ("extract", [_, Typed { kind: Type::Date | Type::Timestamp, .. }]) = (operator, operands) {
+            return Some(self.internal(operator, operands, Type::Numeric(digits_of(operator, operands)?)));
+        }
         let [Typed { kind: Type::Numeric(left), .. }, Typed { kind: Type::Numeric(right), .. }] = operands else {
             return None;
         };

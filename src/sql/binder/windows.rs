@@ -136,6 +136,7 @@ impl Binder<'_> {
         | (WindowFrameBound::Following(more), WindowFrameBound::Following(less)) =
             (&frame.start_bound, &frame.end_bound)
             && !less.is_null()
+            && !more.is_null()
             && less < more
         {
             return Err(unsupported("a frame that is always empty", "swap its two offsets"));
@@ -156,6 +157,12 @@ impl Binder<'_> {
         let (kind, offset) = match &key.kind {
             Type::Date | Type::Timestamp => (Type::Timestamp, Type::Interval),
             Type::TimestampTz if self.zone().is_utc() => (Type::TimestampTz, Type::Interval),
+            Type::TimestampTz => {
+                return Err(unsupported(
+                    "RANGE with an offset on a timestamptz outside UTC",
+                    "order by it AT TIME ZONE a zone",
+                ));
+            }
             Type::Float4 | Type::Float8 => (Type::Float8, Type::Float8),
             kind if let Some(places @ ..=18) = kind.digits().and_then(Digits::most_places) => {
                 let wide = Type::Numeric(Digits::Fixed { precision: 38, scale: places.max(9) });
@@ -178,6 +185,10 @@ impl Binder<'_> {
         let value = self.expression(written)?;
         let kind = measure.unwrap_or(&Type::Int8);
         let offset = self.expect(value, if *kind == Type::Int8 { &Type::NUMERIC } else { kind }, "a frame")?;
+        // A statement is described before its parameters have values.
+        if offset.is_null() && !self.parameters.borrow().is_empty() {
+            return Ok(ScalarValue::UInt64(None));
+        }
         let is_negative = self.compare(
             offset.clone(),
             datafusion::logical_expr::Operator::Lt,

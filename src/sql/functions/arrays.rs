@@ -178,11 +178,22 @@ fn to_string(call: &Call) -> Computed<ArrayRef> {
     })
 }
 
+/// Its further arguments say whether it descends, and whether NULLs come first.
 fn sort(call: &Call) -> Computed<ArrayRef> {
     let lists = Keyed::new(call, 0, Operand::lists)?;
     assemble(call, &[&lists.operand], |row| {
+        let flag = |index: usize, default: bool| {
+            call.arguments
+                .get(index)
+                .map_or(Some(default), |flags| bool::read(&flags.array.as_boolean(), row & flags.mask))
+        };
+        let descends = flag(1, false)?;
+        let nulls_are_least = flag(2, descends)? != descends;
         let mut indexes: Vec<usize> = lists.operand.range(row)?.collect();
-        indexes.sort_by_key(|index| lists.keys.row(*index));
+        indexes.sort_by_key(|index| (lists.key(*index).is_some() == nulls_are_least, lists.key(*index)));
+        if descends {
+            indexes.reverse();
+        }
         Some(indexes.into_iter().map(|index| (0, index)))
     })
 }
@@ -274,6 +285,8 @@ pub fn register(registry: &mut Registry) {
             on_places(call, |places| Some(List(places)))
         }),
         Function::new("array_sort", vec![AnyArray], AnyArray, sort),
+        Function::new("array_sort", vec![AnyArray, Type::Bool.into()], AnyArray, sort),
+        Function::new("array_sort", vec![AnyArray, Type::Bool.into(), Type::Bool.into()], AnyArray, sort),
         Function::new("array_remove", vec![AnyArray, Element], AnyArray, replace),
         Function::new("array_replace", vec![AnyArray, Element, Element], AnyArray, replace),
         Function::new("array_to_string", vec![AnyArray, text()], Type::Text, to_string),

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use arrow::array::{ArrayRef, AsArray};
 
 use super::kernel::{Call, Function, Parameter};
-use super::values::{List, Read, check_size, collect};
+use super::values::{List, Read, check_size, collect, map};
 use super::{Registry, output};
 use crate::sql::error::{BAD_ARGUMENT, Computed};
 use crate::sql::{SqlError, Type};
@@ -21,6 +21,18 @@ pub fn offset(text: &str, characters: usize) -> usize {
 
 pub fn length(text: &str) -> i32 {
     text.chars().count() as i32
+}
+
+fn lengths(call: &Call) -> Computed<ArrayRef> {
+    let texts = call.array(0)?;
+    let offsets = texts.as_string::<i32>().value_offsets();
+    let bytes = &texts.as_string::<i32>().value_data()[offsets[0] as usize..offsets[texts.len()] as usize];
+    // Then the offsets tell all, which is many times faster.
+    if bytes.is_ascii() {
+        Ok(arrow::compute::kernels::length::length(&texts)?)
+    } else {
+        map(&texts, |text| Ok(length(text)))
+    }
 }
 
 /// How many items `substring` passes over, and how many it then takes.
@@ -280,7 +292,7 @@ pub fn register(registry: &mut Registry) {
     registry.add(of_any.map(|function| function.variadic().with_context()));
     registry.add([
         function!("format", |template: &str| -> String { format(template, &[])? }),
-        function!("length", |text: &str| -> i32 { length(text) }).harmless(),
+        Function::new("length", vec![text()], Type::Int4, lengths).harmless(),
         function!("octet_length", |text: &str| -> i32 { text.len() as i32 }),
         function!("bit_length", |text: &str| -> i32 { (text.len() as i32).saturating_mul(8) }),
         function!("lower", [context] |text: &str| -> String { lower(text, context.is_ascii) }).harmless(),

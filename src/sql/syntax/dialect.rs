@@ -97,7 +97,7 @@ pub fn lacking_syntax(tokens: &[TokenWithSpan]) -> Option<SqlError> {
         tokens.windows(pattern.split(' ').count()).any(|run| run.iter().zip(pattern.split(' ')).all(fits))
     };
     let (pattern, instead) = LACKING.iter().find(|(pattern, _)| is_in(pattern))?;
-    Some(unsupported(pattern.replace('_', "…").to_uppercase(), instead))
+    Some(unsupported(pattern.replace(" _", " …").to_uppercase(), instead))
 }
 
 #[derive(Debug)]

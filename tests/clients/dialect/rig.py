@@ -28,7 +28,8 @@ class Trial:
 
     def fits_a_view(self) -> bool:
         names = [column.name for column in self.expected.columns]
-        return len(set(names)) == len(names)
+        # A SQL view is computed in UTC for every reader.
+        return len(set(names)) == len(names) and self.case.time_zone == "UTC"
 
     def judge(self, outcome: Outcome, way: str) -> Difference | None:
         # What cannot be planned makes a faulty view, whose SQLSTATE is another.

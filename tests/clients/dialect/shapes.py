@@ -75,7 +75,7 @@ RULES = grammar(
     partition="PARTITION BY p.`k,t`; PARTITION BY p.id % 2; PARTITION BY p.k IS NULL; PARTITION BY 1 + 1",
     bounds="""`UNBOUNDED,2,1,0` PRECEDING; CURRENT ROW;
         BETWEEN `UNBOUNDED PRECEDING,2 PRECEDING,CURRENT ROW` AND `CURRENT ROW,1 FOLLOWING,UNBOUNDED FOLLOWING`;
-        BETWEEN `3,1` PRECEDING AND `1,2` PRECEDING; BETWEEN 1 FOLLOWING AND `2,UNBOUNDED` FOLLOWING""",
+        BETWEEN `3,2` PRECEDING AND `1,2` PRECEDING; BETWEEN 1 FOLLOWING AND `2,UNBOUNDED` FOLLOWING""",
     # Its order has ties, so it is only for functions that treat peers alike.
     peers="{partition} ORDER BY p.`k,v` {direction}; ORDER BY p.`k,v` {direction}",
     sequence="{partition} ORDER BY p.`v,t` {direction}, p.id; ORDER BY p.`k,t` {direction}, p.id DESC",
@@ -136,7 +136,7 @@ SHAPES = grammar(
         SELECT p.id, ARRAY(SELECT * FROM ({values}) s ORDER BY 1 {direction}) FROM p;
         SELECT p.id, count(*) FROM p GROUP BY p.id, p.k, p.v, p.t HAVING {condition};
         SELECT p.k, sum(p.v) FROM p GROUP BY p.k HAVING `sum(p.v),count(*)` {quantified}
-            (SELECT q.v FROM q `,WHERE q.k = p.k,WHERE q.id > max(p.v)`);
+            (SELECT q.v FROM q `,WHERE q.k = p.k,WHERE q.id > p.k`);
         SELECT p.id FROM p ORDER BY `({scalar}),{condition}` {direction}, p.id `,LIMIT 4`;
         SELECT p.id, o.id AS other FROM p `INNER,LEFT,RIGHT` JOIN r o ON o.k {than} p.k `AND,OR` {ptest};
         SELECT p.t, `sum,max,count`(({scalar})), count(*) FILTER (WHERE {condition}) AS n FROM p GROUP BY p.t;

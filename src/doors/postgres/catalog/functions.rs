@@ -20,7 +20,7 @@ use crate::sql::{self, DATABASE};
 use crate::view::{FILE_COLUMN, ROW_COLUMN};
 
 /// Functions whose answer is always the same here.
-const CONSTANTS: [(&str, DataType, Option<&str>); 16] = [
+const CONSTANTS: [(&str, DataType, Option<&str>); 15] = [
     ("pg_collation_is_visible", Boolean, Some("true")),
     ("pg_function_is_visible", Boolean, Some("true")),
     ("pg_type_is_visible", Boolean, Some("true")),
@@ -30,7 +30,6 @@ const CONSTANTS: [(&str, DataType, Option<&str>); 16] = [
     ("pg_table_size", Int64, None),
     ("pg_indexes_size", Int64, None),
     ("pg_database_size", Int64, None),
-    ("pg_size_pretty", Utf8, None),
     ("pg_get_expr", Utf8, None),
     ("pg_get_function_arguments", Utf8, None),
     ("pg_get_function_result", Utf8, None),
@@ -42,7 +41,8 @@ const CONSTANTS: [(&str, DataType, Option<&str>); 16] = [
 /// It is given the rows, the schema that needs no naming, and the arguments up to the first NULL.
 type Lookup = fn(&Rows, &str, &[&str]) -> Option<String>;
 
-const LOOKUPS: [(&str, DataType, Lookup); 11] = [
+const LOOKUPS: [(&str, DataType, Lookup); 12] = [
+    ("pg_size_pretty", Utf8, |_, _, given| given.first().map(|bytes| pretty_size(bytes))),
     ("current_setting", Utf8, |_, _, given| {
         settings::standard().find(|(name, _)| given.first() == Some(name)).map(|(_, value)| value.to_owned())
     }),
@@ -81,6 +81,17 @@ const LOOKUPS: [(&str, DataType, Lookup); 11] = [
         })
     }),
 ];
+
+/// In the largest unit that leaves at least ten.
+fn pretty_size(bytes: &str) -> String {
+    let size: f64 = bytes.parse().unwrap_or_default();
+    if size.abs() < 10_240.0 {
+        return format!("{bytes} bytes");
+    }
+    let in_unit = |power: i32| (size / 1024f64.powi(power)).round();
+    let power = (1..5).find(|power| in_unit(*power).abs() < 10_240.0).unwrap_or(5);
+    format!("{} {}", in_unit(power), ["kB", "MB", "GB", "TB", "PB"][power as usize - 1])
+}
 
 fn description(rows: &Rows, oid: &str, place: &str) -> Option<String> {
     text(&rows.find("pg_description", &[("objoid", oid), ("objsubid", place)])?["description"])

@@ -1,5 +1,9 @@
 //! `extract`, `date_part` and `date_trunc`.
 
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Decimal128Array};
+use arrow::datatypes::{Date32Type, TimestampMicrosecondType};
 use chrono::{Datelike, NaiveDate};
 
 use super::zone::with_zone;
@@ -8,6 +12,7 @@ use crate::notation::{MICROS_PER_DAY, MICROS_PER_SECOND, OutOfCalendar, SECONDS_
 use crate::numeric::Numeric;
 use crate::sql::error::{BAD_ARGUMENT, Computed, NOT_SUPPORTED};
 use crate::sql::functions::Registry;
+use crate::sql::functions::kernel::{Call, Function};
 use crate::sql::functions::values::{Date, Interval, Time, Timestamp, TimestampTz};
 use crate::sql::{SqlError, Type};
 
@@ -100,6 +105,7 @@ pub fn extracted_places(unit: &str, from: &Type) -> Option<i32> {
 }
 
 /// `micros` may be negative, or longer than a day.
+#[inline]
 fn of_clock(unit: Unit, micros: i64) -> Option<Numeric> {
     Some(match unit {
         Unit::Microsecond => Numeric::new(micros % MICROS_PER_MINUTE, 0),
@@ -114,6 +120,7 @@ fn of_clock(unit: Unit, micros: i64) -> Option<Numeric> {
 
 pub const JULIAN_DAY_OF_1970: i64 = 2_440_588;
 
+#[inline]
 fn of_date(unit: Unit, days: i64) -> Computed<Option<Numeric>> {
     let date = calendar_date(days)?;
     let number: i64 = match unit {
@@ -136,6 +143,7 @@ fn of_date(unit: Unit, days: i64) -> Computed<Option<Numeric>> {
     Ok(Some(Numeric::new(number, 0)))
 }
 
+#[inline]
 fn of_timestamp(unit: Unit, micros: i64) -> Computed<Option<Numeric>> {
     let time = finite(micros)?.rem_euclid(MICROS_PER_DAY);
     let days = micros.div_euclid(MICROS_PER_DAY);
@@ -221,7 +229,27 @@ fn truncated_interval(unit: Unit, span: Interval) -> Computed<Option<Interval>> 
     }
 }
 
+/// `extract` of a constant unit from dates or timestamps, straight into Arrow's decimals.
+fn extract_fixed(call: &Call) -> Computed<ArrayRef> {
+    let name = call.arguments[0].array.as_string::<i32>().value(0);
+    let values = call.array(1)?;
+    let kind = Type::nearest(values.data_type());
+    let unit = by_unit(name, kind.clone(), |unit| Ok(Some(unit)))?;
+    let unscaled = |found: Option<Numeric>| match found.and_then(|number| number.unscaled()) {
+        Some(unscaled) => Ok(unscaled),
+        None => by_unit(name, kind.clone(), |_| Ok(None)),
+    };
+    let decimals: Decimal128Array = match values.as_primitive_opt::<Date32Type>() {
+        Some(dates) => dates.try_unary(|days| unscaled(of_date(unit, days.into())?))?,
+        None => values
+            .as_primitive::<TimestampMicrosecondType>()
+            .try_unary(|micros| unscaled(of_timestamp(unit, micros)?))?,
+    };
+    Ok(Arc::new(decimals.with_data_type(call.returns.clone())))
+}
+
 pub fn register(registry: &mut Registry) {
+    registry.add_internal([Function::untyped("extract", extract_fixed)]);
     registry.add([
         function!("extract", |unit: &str, date: Date| -> Numeric { by_unit(unit, Type::Date, |unit| of_date(unit, date.0.into()))? }),
         function!("extract", |unit: &str, time: Time| -> Numeric { by_unit(unit, Type::Time, |unit| Ok(of_clock(unit, time.0)))? }),

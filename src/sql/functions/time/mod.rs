@@ -22,7 +22,7 @@ pub use zone::Zone;
 
 use super::Registry;
 use super::values::Interval;
-use crate::notation::{self, MICROS_PER_DAY, MICROS_PER_SECOND};
+use crate::notation::{self, MICROS_PER_DAY, MICROS_PER_SECOND, MONTHS};
 use crate::sql::SqlError;
 use crate::sql::error::Computed;
 
@@ -32,20 +32,6 @@ const DAYS_PER_MONTH: i64 = 30;
 const FIELD_OVERFLOW: &str = "22008";
 const BAD_FORMAT: &str = "22007";
 
-const MONTHS: [&str; 12] = [
-    "January",
-    "February",
-    "March",
-    "April",
-    "May",
-    "June",
-    "July",
-    "August",
-    "September",
-    "October",
-    "November",
-    "December",
-];
 const WEEKDAYS: [&str; 7] = ["Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday"];
 
 pub(super) fn register(registry: &mut Registry) {
