@@ -114,7 +114,7 @@ fn arithmetic_is_exact_or_an_error() {
         assert_eq!(project.query(sql).rows(), [answer], "{sql}");
     }
     for sql in ["SELECT i + 1 FROM t", "SELECT i * i FROM t", "SELECT -(-i - 1) FROM t"] {
-        assert!(project.query(sql).fails_saying(&[]).to_lowercase().contains("overflow"), "{sql}");
+        project.query(sql).fails_saying(&["bigint out of range"]);
     }
 }
 
@@ -181,8 +181,10 @@ fn nothing_outside_the_lake_or_inside_the_state_directory_is_data() {
 #[test]
 fn a_mistake_on_the_command_line_is_told_its_mend() {
     let project = Project::with_view(ID_VIEW);
-    project.query("SELECT * FROM tt").fails_saying(&["no view tt", "did you mean t?"]);
-    project.query("SELECT idd FROM t").fails_saying(&["idd", "t.id"]);
+    project.write("views/patient.view", ID_VIEW);
+    project.query("SELECT * FROM pateint").fails_saying(&["no view pateint", "did you mean patient?"]);
+    assert!(!project.query("SELECT * FROM x").fails_saying(&["no view x"]).contains("did you mean"));
+    project.query("SELECT idd FROM t").fails_saying(&["idd", "did you mean id?"]);
     project.query("SELEC 1").fails_saying(&["syntax error"]);
     project.query("SELECT 1; SELECT 2").fails_saying(&["exactly one"]);
     project.query(&format!("SELECT 1{}", "+1".repeat(20_000))).fails_saying(&["shorten"]);

@@ -220,10 +220,8 @@ fn a_driver_binds_parameters_fetches_in_parts_and_cancels() {
         );
         transaction.rollback().await.unwrap();
 
-        let (token, endless) = (
-            client.cancel_token(),
-            client.query("SELECT max(value % 7) FROM generate_series(1, 1000000000000000)", &[]),
-        );
+        let (token, endless) =
+            (client.cancel_token(), client.query("SELECT max(n % 7) FROM generate_series(1, 1000000000000000) n", &[]));
         let keep_cancelling = async {
             // One that comes before the statement has started does nothing.
             for _ in 0..100 {
