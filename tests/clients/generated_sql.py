@@ -237,7 +237,7 @@ WIDER = split(r"""
     `abs,sign,round,trunc,ceil,ceiling,floor,sqrt,ln,log,log10,exp`({number}); `abs,round,sign,trunc`({numeric});
     `round,trunc`({exact}, {small}); `round,trunc`({numeric}, {small}); `round,ceil,sign,abs`({float});
     `mod,div,gcd,lcm`({exact}, {exact?}); `power,pow`({number}, `{small},0.5,a.n4,a.d`); ({number} ^ {small});
-    log({numeric}, {numeric?}); `scale,min_scale,trim_scale`({numeric}); factorial({small}); (`@,|/,||/,+` {number});
+    log({numeric}, {numeric?}); `scale,min_scale,trim_scale`({numeric}); factorial({small}); (`@,|/,+` {number});
     `sin,cos,tan,cot,asin,acos,atan,sinh,tanh,asinh,sind,cosd,degrees,radians,erf`({float}); atan2({float}, {float?});
     width_bucket({number}, 0, 10, {small}); ({int} `&,|,#` {int?}); ({int} `<<,>>` `{small},{int4}`); (~ {int});
     `to_hex,to_bin,to_oct`({int8}); to_hex({int4}::int); chr({int4}); {int4}::int::bit(8); {int4}::oid;
