@@ -6,13 +6,13 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator as Operator, DataType, Expr, OrderByExpr, TimezoneInfo, Value, visit_expressions,
+    BinaryOperator as Operator, DataType, Expr, OrderByExpr, TimezoneInfo, visit_expressions,
 };
 
 use super::model::EntitySet;
 use super::tokens::{Kind, Term, Token, malformed, tokens, unsupported};
 use crate::sql::error::TOO_COMPLEX;
-use crate::sql::syntax::build::{call, cast, null, number, operation, quoted, sorted};
+use crate::sql::syntax::build::{boolean, call, cast, null, number, operation, quoted, sorted};
 use crate::sql::{LIBRARY_SCHEMA, SqlError};
 
 type Result<T> = std::result::Result<T, SqlError>;
@@ -328,10 +328,6 @@ fn compare(left: Term, operator: Operator, right: Term) -> Result<Expr> {
         }
         _ => Expr::IsTrue(operation(a, operator, b).into()),
     })
-}
-
-fn boolean(value: bool) -> Expr {
-    Expr::value(Value::Boolean(value))
 }
 
 /// The comparison that holds with the operands changed over.

@@ -5,12 +5,12 @@ use std::sync::LazyLock;
 use arrow::datatypes::DataType;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use chrono::{DateTime, Datelike, NaiveDate, NaiveTime, Timelike};
-use datafusion::sql::sqlparser::ast::{DataType as SqlType, ExactNumberInfo, Expr, TimezoneInfo, Value};
+use datafusion::sql::sqlparser::ast::{DataType as SqlType, ExactNumberInfo, Expr, TimezoneInfo};
 use regex::Regex;
 
 use crate::sql::SqlError;
 use crate::sql::error::{NOT_SUPPORTED, SYNTAX};
-use crate::sql::syntax::build::{cast, null, quoted};
+use crate::sql::syntax::build::{boolean, cast, null, quoted};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Token<'a> {
@@ -95,7 +95,7 @@ fn token(text: &str) -> Result<Token<'_>, SqlError> {
     let plain = text.replace(' ', "+").to_ascii_uppercase();
     match text {
         "null" => known(null(), Kind::Null),
-        "true" | "false" => known(Expr::value(Value::Boolean(text == "true")), Kind::Boolean),
+        "true" | "false" => known(boolean(text == "true"), Kind::Boolean),
         "INF" | "-INF" | "NaN" => known(cast(quoted(text), SqlType::Float8), Kind::Number),
         _ if !text.trim_start_matches('-').starts_with(|first: char| first.is_ascii_digit()) => Ok(Token::Word(text)),
         _ if plain.contains('T') => {

@@ -13,6 +13,7 @@ use super::{Binder, Bound, Column, Order, identifier, name_parts};
 use crate::sql::SqlError;
 use crate::sql::error::{BAD_REFERENCE, Computed, NO_SUCH_COLUMN, SYNTAX, unsupported};
 use crate::sql::relation::Relation;
+use crate::sql::syntax::build;
 
 pub struct Source {
     pub relation: Relation,
@@ -21,7 +22,7 @@ pub struct Source {
 }
 
 fn is_always_true(constraint: &JoinConstraint) -> bool {
-    matches!(constraint, JoinConstraint::On(condition) if *without_parentheses(condition) == ast::Expr::value(ast::Value::Boolean(true)))
+    matches!(constraint, JoinConstraint::On(condition) if *without_parentheses(condition) == build::boolean(true))
 }
 
 impl Binder<'_> {

@@ -10,6 +10,10 @@ pub fn null() -> Expr {
     Expr::value(Value::Null)
 }
 
+pub fn boolean(value: bool) -> Expr {
+    Expr::value(Value::Boolean(value))
+}
+
 /// A quoted literal, which takes the type that its use asks for.
 pub fn quoted(text: impl Into<String>) -> Expr {
     Expr::value(Value::SingleQuotedString(text.into()))

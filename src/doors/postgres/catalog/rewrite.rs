@@ -14,7 +14,7 @@ use datafusion::sql::sqlparser::parser::Parser;
 
 use super::PG_CATALOG;
 use super::tables::{C_COLLATION, STANDARD_TABLES};
-use crate::sql::syntax::build::{self, null};
+use crate::sql::syntax::build::{self, boolean, null};
 
 /// Functions that are called without parentheses, and ours for each.
 pub const KEYWORDS: [(&str, &str); 5] = [
@@ -107,7 +107,7 @@ fn gives_no_rows(select: &Select) -> bool {
                 name_of(left).as_deref() == Some("contype")
                     && matches!(&**right, Expr::Value(kind) if kind.to_string().starts_with('\'') && kind.to_string() != "'p'")
             }
-            _ => *condition == Expr::value(Value::Boolean(false)),
+            _ => *condition == boolean(false),
         }
     }
     fn is_empty(tables: &TableWithJoins) -> bool {
@@ -163,8 +163,7 @@ impl VisitorMut for Rewriter {
                     .unwrap_or(Ident::new(format!("column{number}")));
                 *item = SelectItem::ExprWithAlias { expr: null(), alias };
             }
-            (select.from, select.selection, select.distinct) =
-                (Vec::new(), Some(Expr::value(Value::Boolean(false))), None);
+            (select.from, select.selection, select.distinct) = (Vec::new(), Some(boolean(false)), None);
             select.group_by = datafusion::sql::sqlparser::ast::GroupByExpr::Expressions(Vec::new(), Vec::new());
             *order_by = None;
         }

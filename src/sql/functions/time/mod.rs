@@ -34,6 +34,10 @@ const BAD_FORMAT: &str = "22007";
 
 const WEEKDAYS: [&str; 7] = ["Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday"];
 
+fn field_overflow() -> SqlError {
+    SqlError::new(FIELD_OVERFLOW, "date/time field value out of range")
+}
+
 pub(super) fn register(registry: &mut Registry) {
     arithmetic::register(registry);
     fields::register(registry);

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use super::{BAD_FORMAT, FIELD_OVERFLOW, MONTHS, WEEKDAYS, Zone, date_of, day_of, midnight, time_of};
+use super::{BAD_FORMAT, FIELD_OVERFLOW, MONTHS, WEEKDAYS, Zone, date_of, day_of, field_overflow, midnight, time_of};
 use crate::notation::{MICROS_PER_DAY, MICROS_PER_SECOND, OutOfCalendar};
 use crate::sql::error::Computed;
 use crate::sql::functions::Context;
@@ -98,10 +98,6 @@ fn compiled(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the pattern is valid")
 }
 
-fn overflow() -> SqlError {
-    SqlError::new(FIELD_OVERFLOW, "date/time field value out of range")
-}
-
 /// The number, from 1, of a name or of its first three letters.
 pub fn named(word: &str, names: &[&str]) -> Option<i32> {
     let is_it = |name: &&str| name.eq_ignore_ascii_case(word) || name[..3].eq_ignore_ascii_case(word);
@@ -146,14 +142,14 @@ fn spelled(text: &str, context: &Context) -> Computed<Option<Moment>> {
     else {
         return Ok(None);
     };
-    let year = match parts["y"].parse().map_err(|_| overflow())? {
+    let year = match parts["y"].parse().map_err(|_| field_overflow())? {
         year if parts["y"].len() <= 2 && !is_before_christ => year + if year < 70 { 2000 } else { 1900 },
-        0 => return Err(overflow()),
+        0 => return Err(field_overflow()),
         200_000.. => return Err(OutOfCalendar.into()),
         year if is_before_christ => 1 - year,
         year => year,
     };
-    let date = date_of(year, month, parts["d"].parse().unwrap_or(0)).ok_or_else(overflow)?;
+    let date = date_of(year, month, parts["d"].parse().unwrap_or(0)).ok_or_else(field_overflow)?;
     with_clock(on(date.to_epoch_days()), rest.trim_end())
 }
 
@@ -167,7 +163,7 @@ fn with_clock(mut moment: Moment, text: &str) -> Computed<Option<Moment>> {
     });
     let Some(parts) = CLOCK.captures(text.trim_start()) else { return Ok(None) };
     if parts.name("h").or(parts.name("packed")).is_some() {
-        moment.time = Some(clock_time(&parts).ok_or_else(overflow)?);
+        moment.time = Some(clock_time(&parts).ok_or_else(field_overflow)?);
     }
     moment.zone = match parts.name("zone").map(|zone| zone.as_str()) {
         None => return Ok(Some(moment)),

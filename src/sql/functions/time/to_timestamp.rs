@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use chrono::{NaiveDate, Weekday};
 
 use super::template::{Field, Item, with_items};
-use super::{BAD_FORMAT, FIELD_OVERFLOW, MONTHS, WEEKDAYS, Zone, date_of, start_of, time_of};
+use super::{BAD_FORMAT, MONTHS, WEEKDAYS, Zone, date_of, field_overflow, start_of, time_of};
 use crate::notation::{MICROS_PER_SECOND, OutOfCalendar};
 use crate::sql::SqlError;
 use crate::sql::error::{Computed, unsupported};
@@ -58,10 +58,6 @@ fn digits_of(pattern: &str) -> Option<(Part, usize)> {
 
 fn is_separator(character: char) -> bool {
     character.is_ascii_punctuation()
-}
-
-fn overflow() -> SqlError {
-    SqlError::new(FIELD_OVERFLOW, "date/time field value out of range")
 }
 
 struct Scanner<'a> {
@@ -222,7 +218,7 @@ impl Scanner<'_> {
         } else {
             date_of(year, self.given(Part::Month).unwrap_or(1), self.given(Part::Day).unwrap_or(1))
         };
-        date.ok_or_else(overflow)
+        date.ok_or_else(field_overflow)
     }
 
     fn time(&self) -> Computed<i64> {
@@ -239,7 +235,7 @@ impl Scanner<'_> {
         };
         let is_valid = hour < 24 && part(Part::Second) < 60 && part(Part::Micros) < MICROS_PER_SECOND;
         let time = time_of(hour, part(Part::Minute), part(Part::Second) * MICROS_PER_SECOND + part(Part::Micros));
-        time.filter(|_| is_valid).ok_or_else(overflow)
+        time.filter(|_| is_valid).ok_or_else(field_overflow)
     }
 
     fn zone(&self) -> Computed<Option<Zone>> {
@@ -249,7 +245,7 @@ impl Scanner<'_> {
             (hours @ ..16, minutes @ ..60) => {
                 Zone::east(self.given(Part::OffsetSign).unwrap_or(1) * (hours * 3600 + minutes * 60) as i32).map(Some)
             }
-            _ => Err(overflow()),
+            _ => Err(field_overflow()),
         }
     }
 }
