@@ -21,6 +21,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::either::Either;
 
 use super::access::SIGN_IN_WITHIN;
+use super::request_body::DrainedBody;
 use super::{Access, Account, Greeter, Listener};
 use crate::sql::SqlError;
 use crate::sql::error::{self, WRONG_PASSWORD};
@@ -124,7 +125,9 @@ async fn converse(socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, 
     let router = TowerToHyperService::new(router);
     let service = service_fn(|mut request: http::Request<hyper::body::Incoming>| {
         request.extensions_mut().insert(peer.clone());
-        router.call(request)
+        // HTTP/2 ends the one stream, and keeps the connection.
+        let most_drained = if request.version() < http::Version::HTTP_2 { peer.access.limits.request_bytes } else { 0 };
+        router.call(request.map(|body| DrainedBody::new(body, most_drained)))
     });
     let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(socket), service));
     if tokio::time::timeout(SIGN_IN_WITHIN, &mut connection).await.is_ok() {

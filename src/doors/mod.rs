@@ -8,6 +8,7 @@ pub mod http;
 pub mod odata;
 mod parameters;
 pub mod postgres;
+mod request_body;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import hmac
+import http.client
 import os
 import re
 import time
@@ -271,3 +272,15 @@ def test_guessing_is_slowed_for_that_name_alone(project: Project, name: str) -> 
         assert not any(guess.result() for guess in guesses)
     assert time.monotonic() - started > len(guesses) / 3
     assert admits(OData, agent, ANN)
+
+
+def test_a_refused_request_leaves_its_connection_open_though_its_body_came_late(project: Project) -> None:
+    connection = http.client.HTTPConnection("127.0.0.1", serve(project).port("http"), timeout=PATIENCE)
+    for _ in range(2):
+        connection.putrequest("POST", "/api/sql")
+        connection.putheader("Content-Length", "2")
+        connection.endheaders()
+        refusal = connection.getresponse()
+        assert (refusal.status, bool(refusal.read()), refusal.will_close) == (401, True, False)
+        connection.send(b"{}")
+    connection.close()
