@@ -177,9 +177,14 @@ impl Cells {
 }
 
 impl Cell<'_> {
-    pub fn is_number(self) -> bool {
-        use Cell::*;
-        matches!(self, Int16(_) | Int32(_) | Int64(_) | Float32(_) | Float64(_) | Decimal { .. } | Numeric(_))
+    /// Whether JSON can write it as a number.
+    pub fn is_finite_number(self) -> bool {
+        match self {
+            Self::Int16(_) | Self::Int32(_) | Self::Int64(_) | Self::Decimal { .. } | Self::Numeric(_) => true,
+            Self::Float32(number) => number.is_finite(),
+            Self::Float64(number) => number.is_finite(),
+            _ => false,
+        }
     }
 
     /// Writes it with no quotes: decimals exact, dates and times in ISO 8601, binary in base64, and NULL as nothing.

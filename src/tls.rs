@@ -38,7 +38,7 @@ pub fn install_provider() {
     let _ = CryptoProvider::clone(&provider()).install_default();
 }
 
-fn certificates(file: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+pub fn certificates(file: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     let found = CertificateDer::pem_file_iter(file).and_then(Iterator::collect::<Result<Vec<_>, _>>);
     let found = found.with_context(|| format!("cannot read the certificates in {}", file.display()))?;
     anyhow::ensure!(!found.is_empty(), "{} holds no certificate; it must be in PEM form", file.display());

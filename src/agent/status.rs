@@ -47,6 +47,8 @@ pub struct SubscriptionStatus {
     pub removed: u64,
     pub rejects: u64,
     pub last_change: Option<String>,
+    /// Whether the target could be asked. If not, `last_change` is unknown, and the counts are the agent's last, if any.
+    pub target_answers: bool,
     /// The first few.
     pub rejected_files: Vec<Reject>,
     /// Seconds since 1970, and the lag then.
@@ -102,6 +104,7 @@ impl SubscriptionStatus {
             Ok((contents, rejects)) => {
                 (self.files, self.rejects, self.last_change) = (contents.files, contents.rejects, contents.last_change);
                 self.rejected_files = rejects;
+                self.target_answers = true;
                 if self.state == "stopped" && contents.phase != Phase::Following {
                     (self.state, self.problem) =
                         (contents.phase.name().into(), Some(contents.phase.explain(&self.name)));

@@ -21,7 +21,7 @@ use tracing_subscriber::prelude::*;
 use crate::agent;
 use crate::agent::orders::{Report, carry_out};
 use crate::config::{Config, DEFAULT_FILE};
-use crate::subscription::Order;
+use crate::subscription::{Allowed, Order};
 use crate::text::printable;
 
 /// Query the JSON and Avro files in a data lake as tables, and keep database tables equal to them.
@@ -55,9 +55,12 @@ enum Command {
     Sync {
         #[command(flatten)]
         config: ConfigArgument,
-        /// Go on even if the listing removes more than half of a table's files
+        /// Go on even if most of a table's files are gone, or the lake is empty or unmounted
         #[arg(long)]
         allow_mass_delete: bool,
+        /// Record refused files as rejects even if the target takes none at all
+        #[arg(long)]
+        allow_mass_reject: bool,
     },
     /// Compare the tables' rows with the lake, and exit with 1 if they differ
     Verify(verify::Arguments),
@@ -110,8 +113,14 @@ enum Control {
     Suspend(Named),
     /// Go on after a suspension, and allow a listing to remove most of the table's files
     Resume(Named),
-    /// Empty the table, give it the view's columns, and start afresh
-    Reset(Named),
+    /// Give the table the view's columns, and load it afresh. It is emptied first, unless it keeps a history
+    Reset {
+        #[command(flatten)]
+        named: Named,
+        /// Empty a history table too
+        #[arg(long)]
+        discard_history: bool,
+    },
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -170,8 +179,9 @@ impl Command {
                 say(if json { serde_json::to_string_pretty(&status)? } else { status::describe(&status)? }.trim_end());
                 return Ok(());
             }
-            Self::Sync { config, allow_mass_delete } => {
-                (config, None, Order { command: None, allows_mass_delete: allow_mass_delete })
+            Self::Sync { config, allow_mass_delete, allow_mass_reject } => {
+                let allowed = Allowed { mass_delete: allow_mass_delete, mass_reject: allow_mass_reject };
+                (config, None, Order { command: None, allowed })
             }
             Self::Subscription(control) => {
                 let (Named { name, config }, command) = match control {
@@ -179,7 +189,7 @@ impl Command {
                     Control::Distribute(named) => (named, Distribute),
                     Control::Suspend(named) => (named, Suspend),
                     Control::Resume(named) => (named, Resume),
-                    Control::Reset(named) => (named, Reset),
+                    Control::Reset { named, discard_history } => (named, Reset { discards_history: discard_history }),
                 };
                 (config, Some(name), command.into())
             }

@@ -17,11 +17,12 @@ pub fn describe(status: &Status) -> Result<String, std::fmt::Error> {
     for of @ SubscriptionStatus { name, view, table, state, files, rejects, .. } in &status.subscriptions {
         writeln!(text, "{name}: {state}, {view} to {table}")?;
         of.problem.iter().try_for_each(|problem| writeln!(text, "  {problem}"))?;
-        writeln!(
-            text,
-            "  {files} files, {rejects} rejects, last change {}",
-            of.last_change.as_deref().unwrap_or("never")
-        )?;
+        let counts = format!("{files} files, {rejects} rejects");
+        match of.target_answers {
+            true => writeln!(text, "  {counts}, last change {}", of.last_change.as_deref().unwrap_or("never"))?,
+            false if *files > 0 => writeln!(text, "  {counts} when the target last answered, last change unknown")?,
+            false => writeln!(text, "  files, rejects and last change unknown, since the target does not answer")?,
+        }
         if status.agent {
             let SubscriptionStatus { lag_seconds, pending, loaded, removed, .. } = of;
             writeln!(

@@ -42,7 +42,8 @@ pub async fn run(arguments: Arguments) -> Result<()> {
 async fn check(config: &Config, subscription: &Subscription, wait: Duration, repairs: bool) -> Result<()> {
     let (name, settings) = (&subscription.name, subscription.destination.table().context("it has no table")?);
     let mut verdict = verify(subscription, settings, wait).await?;
-    list(name, &verdict);
+    list_differences(name, &verdict);
+    verdict.rejects.iter().for_each(|reject| say(&format!("{name}: rejected {}", describe_reject(reject))));
     if repairs && !verdict.differences.is_empty() {
         let files: Vec<String> = verdict.differences.into_keys().collect();
         let count = files.len();
@@ -50,8 +51,8 @@ async fn check(config: &Config, subscription: &Subscription, wait: Duration, rep
             report.answer.map_err(|problem| anyhow!(problem))?;
         }
         say(&format!("{name}: repaired {count} files"));
-        verdict = Verdict { rejects: Vec::new(), ..verify(subscription, settings, wait).await? };
-        list(name, &verdict);
+        verdict = verify(subscription, settings, wait).await?;
+        list_differences(name, &verdict);
     }
     let (table, differing) = (&settings.table, verdict.differences.len());
     let mend = if repairs { "something keeps changing the table" } else { "mend them with --repair" };
@@ -63,13 +64,16 @@ async fn check(config: &Config, subscription: &Subscription, wait: Duration, rep
     } else {
         String::new()
     };
-    say(&format!("{name}: {subject} equals the lake: {} files{restless}", verdict.files));
+    let finding = match verdict.rejects.len() {
+        0 => "equals the lake".to_owned(),
+        count => format!("matches the lake but for {count} rejected files, whose rows are absent or old"),
+    };
+    say(&format!("{name}: {subject} {finding}: {} files{restless}", verdict.files));
     Ok(())
 }
 
-fn list(name: &str, verdict: &Verdict) {
+fn list_differences(name: &str, verdict: &Verdict) {
     for (file, difference) in &verdict.differences {
         say(&format!("{name}: {} {file}", format!("{difference:?}").to_lowercase()));
     }
-    verdict.rejects.iter().for_each(|reject| say(&format!("{name}: rejected {}", describe_reject(reject))));
 }

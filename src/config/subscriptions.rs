@@ -67,6 +67,7 @@ impl Config {
             view_name: view_name.to_owned(),
             lake: source.lake.clone(),
             view,
+            state_directory: destination.table().map(|_| self.state()).transpose()?,
             destination,
             reconcile: reconcile.unwrap_or(DEFAULT_RECONCILE),
             events: queue.as_ref().map(|queue| queue.kind()).or(watches.then_some("file system")),

@@ -4,15 +4,39 @@ use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
 use crate::lake::remote::Location;
-use crate::subscription::Change;
+use crate::subscription::{Absence, Change};
 
 #[derive(Debug)]
 pub struct StorageEvent {
     account: Option<String>,
-    container: String,
     is_directory: bool,
-    /// Below the container: each way to read the name and, for a rename, the old name.
-    paths: Vec<String>,
+    absence: Absence,
+    /// Each way to read the name and, for a rename, the old name, which may be in another container.
+    names: Vec<Name>,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Name {
+    container: String,
+    path: String,
+}
+
+impl Name {
+    /// From `CONTAINER/PATH`.
+    fn split(text: &str) -> Option<Self> {
+        text.split_once('/').map(|(container, path)| Self { container: container.into(), path: path.into() })
+    }
+
+    fn decoded(&self) -> Option<Self> {
+        let path = percent_decode_str(&self.path).decode_utf8().ok()?.into_owned();
+        Some(Self { container: self.container.clone(), path })
+    }
+
+    /// What comes before the first character that may not have survived the way here, if there is one.
+    fn before_mangling(&self) -> Option<&str> {
+        let places = [self.path.find(char::REPLACEMENT_CHARACTER), self.path.find("??")];
+        places.into_iter().flatten().min().map(|place| &self.path[..place])
+    }
 }
 
 /// The events in a message that concern blobs or directories, or why it cannot be read. The reason quotes nothing.
@@ -42,54 +66,55 @@ fn parse_event(event: &Value) -> Result<Option<StorageEvent>, String> {
     let account =
         either("topic", "source").and_then(|topic| topic.rsplit('/').next()).filter(|account| !account.is_empty());
 
-    let mut paths = vec![path.to_owned()];
+    let mut names = vec![Name { container: container.into(), path: path.into() }];
     if is_rename {
-        let old = event["data"]["sourceUrl"].as_str().and_then(|url| below_container(url, container));
-        paths.push(old.ok_or("the rename has no data.sourceUrl in its container")?.to_owned());
+        let old = event["data"]["sourceUrl"].as_str().and_then(|url| names_in_url(url, account));
+        names.extend(old.ok_or("the rename has no data.sourceUrl with a container and a path")?);
     }
     // Nothing says whether a name comes percent-encoded, and looking at a path too many does no harm.
-    let decoded: Vec<String> =
-        paths.iter().filter_map(|path| Some(percent_decode_str(path).decode_utf8().ok()?.into_owned())).collect();
-    paths.extend(decoded);
-    paths.sort();
-    paths.dedup();
-    Ok(Some(StorageEvent { account: account.map(str::to_owned), container: container.to_owned(), is_directory, paths }))
+    let decoded: Vec<Name> = names.iter().filter_map(Name::decoded).collect();
+    names.extend(decoded);
+    names.sort();
+    names.dedup();
+    let absence = if is_rename || kind.ends_with("Deleted") { Absence::Expected } else { Absence::Unexplained };
+    Ok(Some(StorageEvent { account: account.map(str::to_owned), is_directory, absence, names }))
 }
 
 /// Cut as text: a URL parser would stop at a # or ? in the name, which come unescaped.
-fn below_container<'a>(url: &'a str, container: &str) -> Option<&'a str> {
-    let (_host, path) = url.split_once("://")?.1.split_once('/')?;
-    let below = |path: &'a str| path.strip_prefix(container)?.strip_prefix('/');
-    // An emulator's URLs have the account first.
-    below(path).or_else(|| below(path.split_once('/')?.1))
+fn names_in_url(url: &str, account: Option<&str>) -> Option<Vec<Name>> {
+    let (host, path) = url.split_once("://")?.1.split_once('/')?;
+    let name = Name::split(path)?;
+    // An emulator's URLs have the account first, where Azure's have it in the host.
+    let is_azures = host.split('.').next().zip(account).is_some_and(|(own, account)| own.eq_ignore_ascii_case(account));
+    let after_account = Name::split(&name.path).filter(|_| !is_azures);
+    Some([name].into_iter().chain(after_account).collect())
 }
 
 impl StorageEvent {
     /// What the event means for one lake, which may be nothing.
     pub fn changes(&self, lake: &Location) -> Vec<Change> {
-        if self.container != lake.container
-            || self.account.as_ref().is_some_and(|account| !account.eq_ignore_ascii_case(&lake.account))
-        {
+        if self.account.as_ref().is_some_and(|account| !account.eq_ignore_ascii_case(&lake.account)) {
             return Vec::new();
         }
-        let (mut files, mut changes) = (Vec::new(), Vec::new());
-        for path in &self.paths {
-            let directory = match path.split_once(char::REPLACEMENT_CHARACTER) {
-                // Some characters do not survive the way here. Only a listing can then tell the name.
-                Some((intact, _)) => intact[..intact.rfind('/').map_or(0, |slash| slash + 1)].to_owned(),
-                None if self.is_directory => format!("{}/", path.trim_end_matches('/')),
-                None => {
-                    files.extend(path.strip_prefix(&lake.directory).map(str::to_owned));
-                    continue;
-                }
-            };
-            if lake.directory.starts_with(&directory) {
-                changes.push(Change::Everything);
-            } else if let Some(below) = directory.strip_prefix(&lake.directory) {
-                changes.push(Change::Directory(below.to_owned()));
+        let directory_change = |directory: &str, absence| match directory.strip_prefix(&lake.directory) {
+            _ if lake.directory.starts_with(directory) => Some(Change::Everything),
+            below => below.map(|below| Change::Directory(below.to_owned(), absence)),
+        };
+        let mut files = Vec::new();
+        let mut changes = Vec::new();
+        for name in self.names.iter().filter(|name| name.container == lake.container) {
+            // Only a listing can then tell the name. It may be right as it stands, though.
+            if let Some(intact) = name.before_mangling() {
+                let directory = &intact[..intact.rfind('/').map_or(0, |slash| slash + 1)];
+                changes.extend(directory_change(directory, Absence::Unexplained));
+            }
+            if self.is_directory {
+                changes.extend(directory_change(&format!("{}/", name.path.trim_end_matches('/')), self.absence));
+            } else {
+                files.extend(name.path.strip_prefix(&lake.directory).map(str::to_owned));
             }
         }
-        changes.extend((!files.is_empty()).then_some(Change::Files(files)));
+        changes.extend((!files.is_empty()).then_some(Change::Files(files, self.absence)));
         changes
     }
 }
@@ -98,6 +123,7 @@ impl StorageEvent {
 mod tests {
     use serde_json::json;
 
+    use super::Absence::{Expected, Unexplained};
     use super::*;
 
     fn changes(kind: &str, account: &str, subject: &str, data: Value) -> Vec<Change> {
@@ -114,31 +140,43 @@ mod tests {
         own
     }
 
-    fn files(paths: &[&str]) -> Vec<Change> {
-        vec![Change::Files(paths.iter().map(|path| path.to_string()).collect())]
+    fn files(paths: &[&str], absence: Absence) -> Change {
+        Change::Files(paths.iter().map(|path| path.to_string()).collect(), absence)
+    }
+
+    fn from(source: &str) -> Value {
+        json!({"sourceUrl": format!("https://acct.dfs.core.windows.net/{source}")})
     }
 
     #[test]
     fn a_blob_event_marks_every_reading_of_its_name() {
-        assert_eq!(
-            changes("BlobCreated", "acct", "main/blobs/FHIR/a/blobs/p#1.json", json!({})),
-            files(&["a/blobs/p#1.json"])
-        );
-        assert_eq!(changes("BlobDeleted", "ACCT", "main/blobs/FHIR/p%201", json!({})), files(&["p 1", "p%201"]));
-        assert_eq!(
-            changes("BlobCreated", "acct", "main/blobs/FHIR/a/\u{fffd}.json", json!({})),
-            [Change::Directory("a/".into())]
-        );
+        let of = |kind, account, path: &str| changes(kind, account, &format!("main/blobs/FHIR/{path}"), json!({}));
+        assert_eq!(of("BlobCreated", "acct", "a/blobs/p#1.json"), [files(&["a/blobs/p#1.json"], Unexplained)]);
+        assert_eq!(of("BlobDeleted", "ACCT", "p%201"), [files(&["p 1", "p%201"], Expected)]);
+        for mangled in ["a/\u{fffd}.json", "a/x??.json", "a/??/b.json"] {
+            let listed = Change::Directory("a/".into(), Unexplained);
+            assert_eq!(of("BlobDeleted", "acct", mangled), [listed, files(&[mangled], Expected)]);
+        }
     }
 
     #[test]
     fn a_rename_marks_both_names_together() {
-        let from = |path: &str| json!({"sourceUrl": format!("https://acct.dfs.core.windows.net/main/{path}")});
-        assert_eq!(changes("BlobRenamed", "acct", "main/blobs/FHIR/new", from("FHIR/old?#")), files(&["new", "old?#"]));
-        assert_eq!(changes("BlobRenamed", "acct", "main/blobs/out/new", from("FHIR/old")), files(&["old"]));
-        let both = [Change::Directory("new/".into()), Change::Directory("old/".into())];
-        assert_eq!(changes("DirectoryRenamed", "acct", "main/blobs/FHIR/new", from("FHIR/old")), both);
-        assert_eq!(changes("DirectoryRenamed", "acct", "main/blobs/archive", from("FHIR")), [Change::Everything]);
+        let renamed = |to, source| changes("BlobRenamed", "acct", to, from(source));
+        assert_eq!(renamed("main/blobs/FHIR/new", "main/FHIR/old?#"), [files(&["new", "old?#"], Expected)]);
+        assert_eq!(renamed("main/blobs/out/new", "main/FHIR/old"), [files(&["old"], Expected)]);
+        let both = ["new/", "old/"].map(|directory| Change::Directory(directory.into(), Expected));
+        assert_eq!(changes("DirectoryRenamed", "acct", "main/blobs/FHIR/new", from("main/FHIR/old")), both);
+        assert_eq!(changes("DirectoryRenamed", "acct", "main/blobs/archive", from("main/FHIR")), [Change::Everything]);
+    }
+
+    #[test]
+    fn a_rename_between_containers_marks_the_name_that_is_in_the_lake() {
+        let renamed = |to, source| changes("BlobRenamed", "acct", to, source);
+        assert_eq!(renamed("main/blobs/FHIR/new", from("landing/FHIR/old")), [files(&["new"], Expected)]);
+        assert_eq!(renamed("archive/blobs/FHIR/new", from("main/FHIR/old")), [files(&["old"], Expected)]);
+        assert_eq!(renamed("archive/blobs/new", from("acct/main/FHIR/old")), []);
+        let in_emulator = json!({"sourceUrl": "http://127.0.0.1:10000/acct/main/FHIR/old"});
+        assert_eq!(renamed("archive/blobs/new", in_emulator), [files(&["old"], Expected)]);
     }
 
     #[test]

@@ -12,11 +12,13 @@ use tokio::time::{Instant, MissedTickBehavior};
 use super::Followers;
 use crate::backoff::Backoff;
 use crate::lake::{LocalLake, file_identity};
-use crate::subscription::Change;
+use crate::subscription::{Absence, Change};
 
 /// Notifications are gathered for this long, so that the halves of a rename meet.
 const GATHERING: Duration = Duration::from_millis(2);
 const TICK: Duration = Duration::from_millis(100);
+/// The kernel tells a watch of no new mount, and of an unmount only once nothing uses the file system.
+const CHECK_MOUNTS_EVERY: Duration = Duration::from_secs(1);
 /// A file that is still open for writing is read once it has been quiet this long, or else every so often.
 const QUIET: Duration = Duration::from_millis(400);
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
@@ -49,6 +51,7 @@ async fn watch_root(lake: &LocalLake, root: (u64, u64), tell: impl Fn(Vec<Change
     // While this waits, the kernel's own queue fills, and then asks for a rescan.
     let mut watcher = RecommendedWatcher::new(move |notification| _ = sender.blocking_send(notification), config)?;
     let path = lake.root().to_owned();
+    let mounts = lake.mount_points();
     let mut watching =
         tokio::task::spawn_blocking(move || watcher.watch(&path, RecursiveMode::Recursive).map(|()| watcher));
     let _watcher = loop {
@@ -63,6 +66,8 @@ async fn watch_root(lake: &LocalLake, root: (u64, u64), tell: impl Fn(Vec<Change
     let (mut pending, mut gathered) = (Pending::default(), Vec::new());
     let mut ticks = tokio::time::interval(TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut mount_checks = tokio::time::interval(CHECK_MOUNTS_EVERY);
+    mount_checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         tokio::select! {
             Some(first) = notifications.recv() => {
@@ -71,23 +76,34 @@ async fn watch_root(lake: &LocalLake, root: (u64, u64), tell: impl Fn(Vec<Change
                 for _ in 0..notifications.len() {
                     gathered.extend(notifications.try_recv().ok().transpose()?);
                 }
-                if gathered.iter().any(|event| spoils_watch(event, lake)) {
+                let is_spoiled = gathered.iter().any(|event| spoils_watch(event, lake));
+                tell(pending.sort_out(lake, gathered.drain(..).filter(|event| !is_unmount(event))));
+                if is_spoiled {
                     return Ok(());
                 }
-                tell(pending.sort_out(lake, gathered.drain(..)));
             }
-            _ = ticks.tick() => match file_identity(lake.root()) {
-                Some(now) if now == root => tell(pending.due()),
-                _ => return Ok(()),
+            _ = ticks.tick() => {
+                tell(pending.due());
+                // What the kernel has said of the old root, such as each file of an `rm -rf`, is passed on first.
+                if notifications.is_empty() && file_identity(lake.root()) != Some(root) {
+                    return Ok(());
+                }
+            }
+            _ = mount_checks.tick() => if lake.mount_points() != mounts {
+                return Ok(());
             }
         }
     }
 }
 
-/// Whether the root has gone, or the kernel's queue has overflowed, which leaves new directories unwatched.
+fn is_unmount(event: &Event) -> bool {
+    event.kind == EventKind::Remove(RemoveKind::Other)
+}
+
+/// Whether the root or a mount has gone, or the kernel's queue has overflowed, which leaves new directories unwatched.
 fn spoils_watch(event: &Event, lake: &LocalLake) -> bool {
     let changes_nothing = event.kind.is_access() || matches!(event.kind, EventKind::Modify(ModifyKind::Metadata(_)));
-    event.need_rescan() || !changes_nothing && event.paths.iter().any(|path| path == lake.root())
+    event.need_rescan() || is_unmount(event) || !changes_nothing && event.paths.iter().any(|path| path == lake.root())
 }
 
 #[derive(Default)]
@@ -104,15 +120,19 @@ impl Pending {
         // A name that was moved may be a file or a directory. Only what it became can tell.
         let (mut files, mut moved, mut renamed_files) = (HashSet::new(), HashSet::new(), HashSet::new());
         let mut arrived = HashSet::new();
+        let mut removed = HashSet::new();
         let is_file = |path: &String| lake.root().join(path).symlink_metadata().is_ok_and(|found| found.is_file());
         for event in events {
             let below = event.paths.iter().filter_map(|path| path.strip_prefix(lake.root()).ok()?.to_str());
             let paths: Vec<String> =
                 below.filter(|path| !path.is_empty() && !lake.is_private(path)).map(str::to_owned).collect();
+            if matches!(event.kind, EventKind::Remove(_) | EventKind::Modify(ModifyKind::Name(_))) {
+                removed.extend(paths.iter().cloned());
+            }
             match event.kind {
                 EventKind::Modify(ModifyKind::Name(RenameMode::Both)) if paths.last().is_some_and(is_file) => {
                     renamed_files.extend(paths.iter().cloned());
-                    changes.push(Change::Files(paths));
+                    changes.push(Change::Files(paths, Absence::Expected));
                 }
                 EventKind::Create(CreateKind::File)
                 | EventKind::Modify(ModifyKind::Data(_) | ModifyKind::Metadata(_)) => {
@@ -131,20 +151,23 @@ impl Pending {
                 _ => moved.extend(paths),
             }
         }
+        let absence = |path: &String| if removed.contains(path) { Absence::Expected } else { Absence::Unexplained };
         for path in moved.difference(&renamed_files) {
-            changes.push(Change::Directory(format!("{path}/")));
+            changes.push(Change::Directory(format!("{path}/"), absence(path)));
             self.new_directories.push((now + QUIET, format!("{path}/")));
         }
         files.extend(moved.union(&arrived).filter(|path| !renamed_files.contains(*path)).cloned());
-        changes.extend(files.into_iter().map(|path| Change::Files(vec![path])));
+        changes.extend(files.iter().map(|path| Change::Files(vec![path.clone()], absence(path))));
         changes
     }
 
     fn due(&mut self) -> Vec<Change> {
         let now = Instant::now();
         let files = self.open_files.extract_if(|_, (first, last)| now >= *last + QUIET || now >= *first + LONGEST_WAIT);
-        let directories =
-            self.new_directories.extract_if(.., |(due, _)| *due <= now).map(|(_, path)| Change::Directory(path));
-        files.map(|(path, _)| Change::Files(vec![path])).chain(directories).collect()
+        let directories = self
+            .new_directories
+            .extract_if(.., |(due, _)| *due <= now)
+            .map(|(_, path)| Change::Directory(path, Absence::Unexplained));
+        files.map(|(path, _)| Change::Files(vec![path], Absence::Unexplained)).chain(directories).collect()
     }
 }

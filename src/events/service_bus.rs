@@ -176,6 +176,7 @@ impl ServiceBusQueue {
 
     /// Returns when the next one is due. The links to `$cbs` are made anew each time, since idle ones are dropped.
     async fn put_token(&self, session: &mut SessionHandle<()>) -> anyhow::Result<Option<Instant>> {
+        let mut from_entra = None;
         let (token, renew_at) = match &self.namespace.credential {
             Credential::Key { .. } => return Ok(None),
             Credential::SharedAccessSignature(text) => {
@@ -183,6 +184,7 @@ impl ServiceBusQueue {
             }
             Credential::Entra(tokens) => {
                 let token = tokens.get().await.context("cannot get a token; check the identity")?;
+                from_entra = Some((tokens, token.text.clone()));
                 let ends = chrono::Utc::now() + token.ends_at.saturating_duration_since(Instant::now());
                 (
                     CbsToken::new(token.text, "jwt", Timestamp::from_milliseconds(ends.timestamp_millis())),
@@ -193,6 +195,9 @@ impl ServiceBusQueue {
         let mut claims = CbsClient::attach(session).await?;
         let put = claims.put_token(format!("sb://{}/{}", self.namespace.host, self.address), token).await;
         let _ = claims.close().await;
+        if let (Err(_), Some((tokens, text))) = (&put, from_entra) {
+            tokens.refused(&text).await;
+        }
         put.context("the token is refused; an identity needs the role Azure Service Bus Data Receiver")
             .map(|()| renew_at)
     }

@@ -69,7 +69,7 @@ impl StorageQueue {
         let name = url.rsplit('/').next().unwrap_or_default();
         let is_name = name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-');
         ensure!(is_name && name.len() >= 3, "a queue's name has 3 to 63 lower-case letters, digits and hyphens");
-        Ok(Self { url, signer: query.map(shared_access).transpose()?.map(Signer::Azure), lake })
+        Ok(Self { url, signer: query.map(shared_access).transpose()?, lake })
     }
 
     /// `suffix` follows the queue's name.

@@ -15,7 +15,7 @@ use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 use tokio::sync::mpsc;
 
-use super::{Entry, LakeError, Listing, OpenFile, Version, has_dot_part, resolve};
+use super::{Entry, LakeError, Listing, MountPoints, OpenFile, Version, has_dot_part, resolve};
 use crate::view::split_path;
 
 /// File systems stamp changes coarsely, so a second change this soon after the first may not show.
@@ -80,6 +80,10 @@ impl LocalLake {
 
     pub(super) fn name(&self) -> &str {
         &self.name
+    }
+
+    pub fn mount_points(&self) -> MountPoints {
+        super::mounts::around(&self.root)
     }
 
     pub fn is_private(&self, path: &str) -> bool {

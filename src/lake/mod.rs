@@ -3,15 +3,18 @@
 //! Paths are relative to the lake's root, with `/` between their parts, and are never encoded.
 
 mod local;
+mod mounts;
 pub mod remote;
 
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use futures::TryStreamExt;
 use futures::stream::BoxStream;
 
 pub use local::{LocalLake, OpenDirectory};
+pub use mounts::MountPoints;
 pub use remote::RemoteLake;
 
 pub use crate::identity::{Identity, IdentityKind};
@@ -101,12 +104,51 @@ impl Lake {
         Ok(Self::Local(Arc::new(LocalLake::new(&directory, &settings.private)?)))
     }
 
-    /// The same text for every way of writing this lake's location. It holds no secret.
+    /// For people. It holds no secret, and leaves out the server.
     pub fn name(&self) -> &str {
         match self {
             Self::Local(lake) => lake.name(),
             Self::Remote(lake) => lake.name(),
         }
+    }
+
+    /// The same text for every way of writing this lake's location, and another for any other lake. It holds no secret.
+    pub fn id(&self) -> &str {
+        match self {
+            Self::Local(lake) => lake.name(),
+            Self::Remote(lake) => lake.id(),
+        }
+    }
+
+    /// Whether what has been stored about a lake means this one. What was stored without its server has only the name.
+    pub fn is_stored_as(&self, stored: &str) -> bool {
+        stored == self.id() || stored == self.name()
+    }
+
+    pub fn mount_points(&self) -> MountPoints {
+        match self {
+            Self::Local(lake) => lake.mount_points(),
+            Self::Remote(_) => MountPoints::new(),
+        }
+    }
+
+    /// Whether it has no file at all.
+    pub async fn is_empty(&self) -> Result<bool, LakeError> {
+        let mut pages = self.list("", false);
+        while let Some(page) = pages.try_next().await? {
+            if !page.is_empty() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    pub async fn has(&self, path: &str) -> Result<bool, LakeError> {
+        let opened = match self {
+            Self::Local(lake) => tokio::task::block_in_place(|| lake.open(path, &mut OpenDirectory::default())),
+            Self::Remote(lake) => lake.open(&Entry { path: path.to_owned(), version: None }).await,
+        };
+        Ok(opened?.is_some())
     }
 
     /// Whether the root can be reached.

@@ -77,7 +77,7 @@ impl Cache {
 
     pub fn for_scan(self: &Arc<Self>, lake: &Lake, plan: &Plan) -> ScanCache {
         let mut view = Context::new(&SHA256);
-        for part in [lake.name(), "\0", &plan.view.meaning, "\0"] {
+        for part in [lake.id(), "\0", &plan.view.meaning, "\0"] {
             view.update(part.as_bytes());
         }
         ScanCache { cache: self.clone(), view, columns: plan.columns.clone(), scan: self.clock.fetch_add(1, Relaxed) }

@@ -35,6 +35,10 @@ pub async fn feed(shared: Arc<Shared>, mut files: Listing, work: mpsc::Sender<Ve
     while let Some(page) = files.try_next().await? {
         let (mut hits, mut ready) = (Vec::new(), Vec::new());
         for entry in page {
+            // The threads end once a limit is reached, though a paused reader may keep the stream for long.
+            if work.is_closed() {
+                return Ok(());
+            }
             match (shared.cache.as_ref().and_then(|cache| cache.find(&entry)), &mut fetcher) {
                 (Some(hit), _) => hits.push((entry, hit)),
                 (None, Some(fetcher)) => fetcher.start(entry).await?,
@@ -83,8 +87,11 @@ impl Fetcher {
         }
         let (lake, work) = (self.lake.clone(), self.work.clone());
         self.fetches.spawn(async move {
-            let opened = lake.open(&entry).await;
-            let _ = work.send(vec![Work::Fetched(entry, opened, room)]).await;
+            tokio::select! {
+                biased;
+                () = work.closed() => {}
+                opened = lake.open(&entry) => drop(work.send(vec![Work::Fetched(entry.clone(), opened, room)]).await),
+            }
         });
         while self.fetches.try_join_next().transpose()?.is_some() {}
         Ok(())

@@ -70,6 +70,9 @@ pub enum FileResult {
 pub enum ReadError {
     #[error(transparent)]
     Listing(#[from] LakeError),
+    /// Rows that had to wait found no room in the temporary directory.
+    #[error("{0}")]
+    Spooling(String),
     #[error("{0}")]
     Broken(String),
 }
@@ -77,7 +80,7 @@ pub enum ReadError {
 impl ReadError {
     pub fn spooling(error: impl std::fmt::Display) -> Self {
         let directory = std::env::temp_dir();
-        Self::Broken(format!(
+        Self::Spooling(format!(
             "cannot keep rows in {}: {error}; free some space there, or set TMPDIR",
             directory.display()
         ))
@@ -168,11 +171,11 @@ enum Stop {
     /// Nobody wants more rows.
     Unwanted,
     /// The whole read must fail.
-    Broken(String),
+    Broken(ReadError),
 }
 
 impl Stop {
     fn spooling(error: impl std::fmt::Display) -> Self {
-        Self::Broken(ReadError::spooling(error).to_string())
+        Self::Broken(ReadError::spooling(error))
     }
 }

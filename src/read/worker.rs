@@ -58,11 +58,13 @@ fn spawn(shared: Arc<Shared>, queue: Arc<Mutex<Queue>>, runtime: Handle, is_firs
         }));
         // A thread that just ended would leave a result that is short and looks whole.
         let failure = match worked {
-            Ok(Err(Stop::Broken(problem))) => problem,
-            Err(_) => "a reading thread failed, which is a fault in lakeview; please report it".into(),
+            Ok(Err(Stop::Broken(error))) => error,
+            Err(_) => {
+                ReadError::Broken("a reading thread failed, which is a fault in lakeview; please report it".into())
+            }
             Ok(_) => return,
         };
-        let _ = chunks.blocking_send(Err(ReadError::Broken(failure)));
+        let _ = chunks.blocking_send(Err(failure));
     });
     if let (Err(error), true) = (spawned, is_first) {
         let _ = chunks.try_send(Err(ReadError::Broken(format!("cannot start a thread: {error}"))));

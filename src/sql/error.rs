@@ -88,7 +88,7 @@ impl From<ReadError> for SqlError {
     fn from(error: ReadError) -> Self {
         match error {
             ReadError::Listing(error) => error.into(),
-            ReadError::Broken(problem) => Self::new(IO, problem),
+            ReadError::Spooling(problem) | ReadError::Broken(problem) => Self::new(IO, problem),
         }
     }
 }

@@ -8,7 +8,7 @@ use arrow::compute::filter_record_batch;
 use futures::{StreamExt, TryStreamExt};
 
 use super::marks::Batch;
-use crate::lake::{Entry, Lake, LakeError};
+use crate::lake::{Entry, Lake, LakeError, MountPoints};
 use crate::read::{self, Batches, FileResult, Outcome, Projection, ReadError, Request, Spool};
 use crate::target::digest::{self, Digests};
 use crate::target::{ChangeBatch, FileChange, Ledger};
@@ -17,6 +17,8 @@ use crate::view::{FILE_COLUMN, View};
 pub struct ReadBatch {
     pub outcomes: Vec<Outcome>,
     rows: Batches,
+    /// What was mounted just after the read, if that has found any file gone.
+    pub mounts: MountPoints,
 }
 
 /// Each path once.
@@ -33,7 +35,7 @@ pub async fn read(lake: Lake, projection: Arc<Projection>, paths: Vec<String>) -
     let mut outcomes: Vec<Outcome> =
         dropped.into_iter().map(|path| Outcome { path, result: FileResult::Gone }).collect();
     let files = taken.into_iter().map(|path| Entry { path, version: None }).collect();
-    let request = Request { lake, projection, whole_files: true, limit: None, cache: None };
+    let request = Request { lake: lake.clone(), projection, whole_files: true, limit: None, cache: None };
     let (mut chunks, mut spool) = (read::read(request, futures::stream::iter([Ok(files)]).boxed()), Spool::default());
     while let Some(chunk) = chunks.try_next().await? {
         outcomes.extend(chunk.outcomes);
@@ -41,10 +43,18 @@ pub async fn read(lake: Lake, projection: Arc<Projection>, paths: Vec<String>) -
             spool.push(chunk.rows).map_err(ReadError::spooling)?;
         }
     }
-    Ok(ReadBatch { outcomes, rows: spool.finish() })
+    let mut read = ReadBatch { outcomes, rows: spool.finish(), mounts: MountPoints::new() };
+    if read.gone().next().is_some() {
+        read.mounts = lake.mount_points();
+    }
+    Ok(read)
 }
 
 impl ReadBatch {
+    pub fn gone(&self) -> impl Iterator<Item = &String> {
+        self.outcomes.iter().filter(|file| matches!(file.result, FileResult::Gone)).map(|file| &file.path)
+    }
+
     /// The files that could not be read, with the rest of their marks, and why the first could not.
     pub fn unread(&self, batch: &Batch) -> (HashSet<String>, Option<&LakeError>) {
         let failures = self.outcomes.iter().filter_map(|outcome| match &outcome.result {
@@ -61,7 +71,7 @@ impl ReadBatch {
     pub fn into_changes(
         mut self,
         ledger: &Ledger,
-        unread: &HashSet<String>,
+        left_alone: &HashSet<String>,
         view: &View,
     ) -> Result<ChangeBatch, ReadError> {
         let loaded = |path: &str| ledger.get(path).map(Option::as_deref);
@@ -81,7 +91,7 @@ impl ReadBatch {
         for Outcome { path, result } in self.outcomes {
             let digest = || digests.get(&path).copied().unwrap_or_default().to_string();
             let change =
-                change(result, loaded(&path), digest, view.skips_bad_files).filter(|_| !unread.contains(&path));
+                change(result, loaded(&path), digest, view.skips_bad_files).filter(|_| !left_alone.contains(&path));
             if !matches!(change, Some(FileChange::Replace { .. })) {
                 unwanted.insert(path.clone());
             }

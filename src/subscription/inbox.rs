@@ -17,7 +17,14 @@ use crate::target::{Command, Phase};
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Order {
     pub command: Option<Command>,
-    pub allows_mass_delete: bool,
+    pub allowed: Allowed,
+}
+
+/// What would otherwise suspend the subscription.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Allowed {
+    pub mass_delete: bool,
+    pub mass_reject: bool,
 }
 
 /// What was done, or why it could not be.
@@ -33,6 +40,8 @@ pub enum Standing {
     Down,
     /// By a fault, until an order.
     Suspended,
+    /// Until the lake has its missing files again, or events or an order say that they are gone.
+    AwaitingFiles,
     /// By an order.
     Held(Phase),
     /// Another writer has taken the table.
@@ -40,8 +49,13 @@ pub enum Standing {
 }
 
 impl Standing {
-    pub fn wants_events(self) -> bool {
+    /// Whether it takes changes, or will as soon as it can connect.
+    pub fn is_active(self) -> bool {
         matches!(self, Self::Loading | Self::Following | Self::Down)
+    }
+
+    pub fn wants_events(self) -> bool {
+        self.is_active() || self == Self::AwaitingFiles
     }
 
     pub fn name(self) -> &'static str {
@@ -49,7 +63,7 @@ impl Standing {
             Self::Loading => "loading",
             Self::Following => "following",
             Self::Down => "down",
-            Self::Suspended => "suspended",
+            Self::Suspended | Self::AwaitingFiles => "suspended",
             Self::Held(phase) => phase.name(),
             Self::Replaced => "replaced",
         }
@@ -83,9 +97,10 @@ pub struct Inbox {
 }
 
 impl From<Command> for Order {
-    /// Whoever resumes or distributes has looked at the lake.
+    /// Whoever resumes, distributes or resets has looked at the lake.
     fn from(command: Command) -> Self {
-        Self { allows_mass_delete: matches!(command, Command::Resume | Command::Distribute), command: Some(command) }
+        let mass_delete = matches!(command, Command::Resume | Command::Distribute | Command::Reset { .. });
+        Self { command: Some(command), allowed: Allowed { mass_delete, mass_reject: false } }
     }
 }
 
@@ -106,7 +121,7 @@ impl Inbox {
 
     /// Waits until it takes no more changes.
     pub async fn stands_still(&self) -> Figures {
-        let _ = self.figures.subscribe().wait_for(|figures| !figures.standing.wants_events()).await;
+        let _ = self.figures.subscribe().wait_for(|figures| !figures.standing.is_active()).await;
         self.figures()
     }
 
@@ -141,13 +156,13 @@ impl Inbox {
         let (mut marks, mut concerned) = (self.marks.lock(), false);
         for mut change in changes {
             let concerns = match &mut change {
-                Change::Files(paths) => {
+                Change::Files(paths, _) => {
                     paths.retain(|path| {
                         !path.is_empty() && !path.ends_with('/') && is_path(path) && view.files.takes(path)
                     });
                     !paths.is_empty()
                 }
-                Change::Directory(directory) => is_path(directory),
+                Change::Directory(directory, _) => is_path(directory),
                 Change::Everything => true,
             };
             if concerns {

@@ -1,24 +1,29 @@
 //! Keeps a target equal to the lake.
 //!
 //! `marks` decides what is to be done, `reconcile` compares listings with the ledger, `batch` reads files, and `session`
-//! drives them on one connection. `runner` opens one session after another, and takes what comes to the `inbox`. `verify`
-//! checks the outcome, and trusts none of these.
+//! drives them on one connection. `runner` opens one session after another, and takes what comes to the `inbox`. `loss`
+//! keeps the rows of files that are only out of sight, and `refusals` those of files that a broken table turns away.
+//! `verify` checks the outcome, and trusts none of these.
 
 mod batch;
 mod inbox;
+mod known_mounts;
+mod loss;
 mod marks;
 mod reconcile;
+mod refusals;
 mod runner;
 mod session;
 #[cfg(test)]
 mod simulation;
 pub mod verify;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use inbox::{Answer, Figures, Inbox, Order, Standing};
-pub use marks::{Change, Receipt};
+pub use inbox::{Allowed, Answer, Figures, Inbox, Order, Standing};
+pub use marks::{Absence, Change, Receipt};
 
 use crate::catalog::Loaded;
 use crate::lake::Lake;
@@ -40,6 +45,8 @@ pub struct Subscription {
     pub reconcile: Duration,
     /// What kind of thing tells it of changes, if anything does.
     pub events: Option<&'static str>,
+    /// `None` if it keeps nothing from one run to the next.
+    pub state_directory: Option<PathBuf>,
 }
 
 impl Subscription {

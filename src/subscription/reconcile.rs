@@ -5,47 +5,53 @@ use std::time::Instant;
 
 use futures::TryStreamExt;
 
-use super::marks::Mark;
+use super::marks::{Absence, Differences, Mark};
 use crate::lake::{Entry, Lake, LakeError};
 use crate::target::Ledger;
 use crate::view::View;
-
-const MASS_DELETE_FILES: usize = 100;
 
 pub struct Comparison {
     /// What the listing has not shown yet.
     unseen: Ledger,
     pub known: usize,
+    /// Each path with its size.
     changed: Vec<(String, u64)>,
+    to_rewrite: Vec<(String, u64)>,
+    /// Whether it has no file at all, not even one that the view does not take. Only a full listing tells.
+    pub is_lake_empty: bool,
 }
 
 impl Comparison {
     /// The ledger must be read while no batch is under way, and before the listing starts. Otherwise a file that is read,
     /// then deleted and then committed would be in neither.
     pub fn new(ledger: Ledger) -> Self {
-        Self { known: ledger.len(), unseen: ledger, changed: Vec::new() }
+        Self { known: ledger.len(), unseen: ledger, changed: Vec::new(), to_rewrite: Vec::new(), is_lake_empty: false }
     }
 
     pub fn see(&mut self, Entry { path, version }: Entry) {
-        let loaded = self.unseen.remove(path.as_str()).flatten();
-        if loaded.is_none() || loaded.as_deref() != version.as_ref().and_then(|version| version.proof()) {
-            self.changed.push((path, version.map_or(0, |version| version.size)));
+        let size = version.as_ref().map_or(0, |version| version.size);
+        match self.unseen.remove(path.as_str()) {
+            Some(Some(loaded)) if Some(&*loaded) == version.as_ref().and_then(|version| version.proof()) => {}
+            Some(None) => self.to_rewrite.push((path, size)),
+            _ => self.changed.push((path, size)),
         }
     }
 
-    pub fn missing(&self) -> usize {
-        self.unseen.len()
-    }
-
-    /// That many files are more often a wrong path or an empty mount than a deletion.
-    pub fn is_mass_delete(&self) -> bool {
-        self.missing() >= MASS_DELETE_FILES && self.missing() * 2 > self.known
+    pub fn missing(&self) -> impl ExactSizeIterator<Item = &str> + Clone {
+        self.unseen.keys().map(|path| &**path)
     }
 
     /// A missing file is only marked. Its rows go when a read of that very file finds it gone.
-    pub fn into_marks(self, now: Instant) -> Vec<Mark> {
-        let missing = self.unseen.into_keys().map(|path| (path.into(), 0));
-        self.changed.into_iter().chain(missing).map(|(path, size)| Mark::listed(path, size, now)).collect()
+    pub fn into_marks(self, now: Instant, absence_of: impl Fn(&str) -> Absence) -> Differences {
+        let marks = |files: Vec<(String, u64)>| files.into_iter().map(|(path, size)| Mark::listed(path, size, now));
+        let missing = self.unseen.into_keys().map(|path| {
+            let absence = absence_of(&path);
+            Mark::missing(path.into(), absence, now)
+        });
+        Differences {
+            changed: marks(self.changed).chain(missing).collect(),
+            to_rewrite: marks(self.to_rewrite).collect(),
+        }
     }
 }
 
@@ -57,11 +63,15 @@ pub async fn compare(
     ledger: Ledger,
 ) -> Result<Comparison, LakeError> {
     let mut comparison = Comparison::new(ledger);
+    let is_full = directories == [""];
     let prefixes: Vec<String> =
         directories.into_iter().flat_map(|directory| crate::view::both(&view.files.prefixes(), &[directory])).collect();
     let mut pages = crate::read::list(&lake, &view, &prefixes, true);
     while let Some(page) = pages.try_next().await? {
         page.into_iter().for_each(|entry| comparison.see(entry));
+    }
+    if is_full && comparison.known > 0 && comparison.missing().len() == comparison.known {
+        comparison.is_lake_empty = lake.is_empty().await?;
     }
     Ok(comparison)
 }

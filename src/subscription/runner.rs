@@ -8,22 +8,34 @@ use parking_lot::MutexGuard;
 use tokio::sync::oneshot;
 use tracing::Instrument;
 
+use super::known_mounts::KnownMounts;
+use super::loss::{Loss, LossGuard};
 use super::marks::Marks;
+use super::refusals::{MASS_REJECT_FILES, Refusals};
 use super::session::Session;
-use super::{Answer, Figures, Inbox, Standing};
+use super::{Allowed, Answer, Figures, Inbox, Standing};
 use crate::backoff::Backoff;
-use crate::extract::Fault;
+use crate::extract::{Fault, Place};
 use crate::lake::LakeError;
 use crate::read::ReadError;
-use crate::target::{ChangedFile, Command, FileChange, Phase, Writer};
+use crate::target::{ChangedFile, Command, FileChange, Phase, TargetError, Writer};
 
 const REJECTS_LOGGED_AT_ONCE: usize = 20;
 const REJECTS_REMEMBERED: usize = 10_000;
+/// How long an order waits for another session's lock. `distribute` waits for as long as the user's load takes.
+const ORDER_WAITS_FOR_LOCK: Duration = Duration::from_secs(120);
+const SUSPEND_WAITS_FOR_LOCK: Duration = Duration::from_secs(6);
 
 /// Why a session ends.
 pub enum Halt {
     /// Tried again by itself.
     Down(String),
+    /// Another session holds a lock. Nothing has changed, and it is tried again at once.
+    Locked(String),
+    /// The rows of a batch do not fit the temporary directory. A session finds the file itself.
+    NoRoom(String),
+    /// The target has refused file after file, the last with this answer. Waits for an order.
+    RefusesAll(String),
     /// Waits for an order.
     Suspended(String),
     /// By an order, until another.
@@ -47,7 +59,25 @@ impl From<LakeError> for Halt {
 
 impl From<ReadError> for Halt {
     fn from(error: ReadError) -> Self {
-        Self::Down(error.to_string())
+        match error {
+            ReadError::Spooling(problem) => Self::NoRoom(problem),
+            other => Self::Down(other.to_string()),
+        }
+    }
+}
+
+impl From<TargetError> for Halt {
+    fn from(error: TargetError) -> Self {
+        match error {
+            TargetError::Unavailable(problem) => Self::Down(problem),
+            TargetError::Locked => Self::Locked(error.to_string()),
+            TargetError::Unfit(problem) => Self::Suspended(problem),
+            TargetError::FenceLost(_) => Self::Replaced(error.to_string()),
+            TargetError::Refused { column, answer } => {
+                let problem = super::REFUSED.into();
+                Self::Refused(Box::new(Fault { place: Place::File, column, problem, value: Some(answer) }))
+            }
+        }
     }
 }
 
@@ -64,9 +94,14 @@ pub struct Runner {
     /// The orders that are being carried out, and what they ask.
     waiting: Vec<oneshot::Sender<Answer>>,
     pub command: Option<Command>,
-    pub allows_mass_delete: bool,
-    /// The figures when the first of those orders came.
+    pub allowed: Allowed,
+    /// When the first of those orders came, and the figures then.
+    ordered_at: Instant,
     before: Figures,
+    pub guard: LossGuard,
+    pub refusals: Refusals,
+    /// Since when another session's lock has been in the way.
+    locked_since: Option<Instant>,
     /// Whether the log is yet to say that the table is up to date.
     was_behind: bool,
     /// A reject is read again at each listing, and logged only once.
@@ -76,16 +111,27 @@ pub struct Runner {
 pub async fn run(inbox: Arc<Inbox>) {
     let span = tracing::info_span!("subscription", subscription = inbox.subscription.name);
     let runner = Runner {
-        writer: Writer::new(&inbox.subscription.name, inbox.subscription.lake.name()),
+        writer: Writer::new(&inbox.subscription.name, inbox.subscription.lake.clone()),
+        guard: LossGuard::new(KnownMounts::load(&inbox.subscription)),
         inbox,
         waiting: Vec::new(),
         command: None,
-        allows_mass_delete: false,
+        allowed: Allowed::default(),
+        ordered_at: Instant::now(),
+        refusals: Refusals::default(),
+        locked_since: None,
         before: Figures::default(),
         was_behind: true,
         logged_rejects: HashSet::new(),
     };
     runner.run().instrument(span).await;
+}
+
+fn refuses_all(subscription: &str) -> String {
+    format!(
+        "the target has refused {MASS_REJECT_FILES} files running and taken none; check the table's triggers and constraints, \
+         and run `lakeview subscription resume {subscription}`, or if the files are at fault, `lakeview sync --allow-mass-reject`"
+    )
 }
 
 impl Runner {
@@ -95,13 +141,23 @@ impl Runner {
         loop {
             self.take_orders();
             let ended = async { Session::open(&mut self).await?.follow().await }.await;
+            // The target's answer may quote a value, and so is kept from the log.
+            let mut detail = None;
             let (problem, standing) = match ended {
                 Ok(()) => continue,
                 Err(Halt::OrderRefused(problem)) => {
                     self.answer_orders(Err(&problem));
                     continue;
                 }
-                Err(Halt::Down(problem)) => (problem, Standing::Down),
+                Err(Halt::Locked(problem)) => {
+                    self.waits_for_lock(problem);
+                    continue;
+                }
+                Err(Halt::Down(problem) | Halt::NoRoom(problem)) => (problem, Standing::Down),
+                Err(Halt::RefusesAll(answer)) => {
+                    detail = Some(format!("The target says: {answer}"));
+                    (format!("suspended: {}", refuses_all(name)), Standing::Suspended)
+                }
                 Err(Halt::Refused(fault)) => (fault.problem, Standing::Down),
                 Err(Halt::Suspended(problem)) => (format!("suspended: {problem}"), Standing::Suspended),
                 Err(Halt::Held(phase)) => (phase.explain(name), Standing::Held(phase)),
@@ -111,20 +167,9 @@ impl Runner {
                 Standing::Held(Phase::Suspended) => self.command == Some(Command::Suspend),
                 _ => matches!(standing, Standing::Held(_)),
             };
-            // A command that runs without an agent prints the answer itself.
-            let is_news = inbox.figures().problem.as_ref() != Some(&problem)
-                && (self.waiting.is_empty() || inbox.subscription.events.is_some());
-            match (is_news, standing) {
-                (true, Standing::Held(_)) => tracing::info!("{name}: {problem}"),
-                (true, _) => tracing::error!("{name}: {problem}"),
-                (false, _) => {}
-            }
-            inbox.update(|figures| {
-                (figures.standing, figures.problem) = (standing, Some(problem.clone()));
-                figures.behind_since.get_or_insert_with(Instant::now);
-            });
+            self.locked_since = None;
+            let problem = self.report(standing, problem, detail);
             self.answer_orders(if is_as_ordered { Ok(&problem) } else { Err(&problem) });
-            self.was_behind = true;
             let ordered = async {
                 while inbox.orders.lock().is_empty() {
                     inbox.woken.notified().await;
@@ -132,6 +177,81 @@ impl Runner {
             };
             let pause = if standing == Standing::Down { backoff.next_pause() } else { Duration::MAX };
             let _ = tokio::time::timeout(pause, ordered).await;
+        }
+    }
+
+    /// Shows a problem in the status, and logs it if it is new. Returns it with the detail, which is not logged.
+    fn report(&mut self, standing: Standing, logged: String, detail: Option<String>) -> String {
+        let subscription = &self.inbox.subscription;
+        let problem = detail.map_or(logged.clone(), |detail| format!("{logged}. {detail}"));
+        // A command that runs without an agent prints the answer itself, unless it goes on waiting.
+        let is_answered = !self.waiting.is_empty() && subscription.events.is_none() && self.locked_since.is_none();
+        if self.inbox.figures().problem.as_ref() != Some(&problem) && !is_answered {
+            match standing {
+                Standing::Held(_) => tracing::info!("{}: {logged}", subscription.name),
+                _ if self.locked_since.is_some() => tracing::warn!("{}: {logged}", subscription.name),
+                _ => tracing::error!("{}: {logged}", subscription.name),
+            }
+        }
+        self.inbox.update(|figures| {
+            figures.standing = standing;
+            figures.problem = Some(problem.clone());
+            figures.behind_since.get_or_insert_with(Instant::now);
+        });
+        self.was_behind = true;
+        problem
+    }
+
+    /// The standing of a session that is connected, and has not caught up.
+    fn go_on(&mut self) {
+        match self.guard.loss().map(|loss| loss.explain(&self.inbox.subscription.name)) {
+            Some(problem) => drop(self.report(Standing::AwaitingFiles, format!("suspended: {problem}"), None)),
+            None => self.inbox.update(|figures| (figures.standing, figures.problem) = (Standing::Loading, None)),
+        }
+    }
+
+    pub fn connected(&mut self, rejects: u64) {
+        self.inbox.update(|figures| figures.rejects = rejects);
+        self.locked_since = None;
+        if self.guard.loss().is_some() {
+            self.go_on();
+        } else {
+            // The last problem stays on show until the table has caught up, since it may come again.
+            self.inbox.update(|figures| figures.standing = Standing::Loading);
+        }
+    }
+
+    pub fn waits_for_lock(&mut self, problem: String) {
+        let since = *self.locked_since.get_or_insert_with(Instant::now);
+        let problem = self.report(Standing::Down, problem, None);
+        let patience = match self.command {
+            Some(Command::Distribute) => Duration::MAX,
+            Some(Command::Suspend) => SUSPEND_WAITS_FOR_LOCK,
+            _ => ORDER_WAITS_FOR_LOCK,
+        };
+        if since.max(self.ordered_at).elapsed() >= patience {
+            self.answer_orders(Err(&problem));
+        }
+    }
+
+    pub fn lock_is_free(&mut self) {
+        if self.locked_since.take().is_some() {
+            self.go_on();
+        }
+    }
+
+    pub fn awaits_files(&mut self, loss: Loss) {
+        self.guard.suspend(loss);
+        self.go_on();
+        let problem = self.inbox.figures().problem.unwrap_or_default();
+        self.answer_orders(Err(&problem));
+    }
+
+    pub fn accept_listing(&mut self) {
+        let was_suspended = self.guard.loss().is_some();
+        self.guard.accept_listing();
+        if was_suspended {
+            self.go_on();
         }
     }
 
@@ -150,8 +270,10 @@ impl Runner {
             }
             if self.waiting.is_empty() {
                 self.before = inbox.figures();
+                self.ordered_at = Instant::now();
             }
-            self.allows_mass_delete |= order.allows_mass_delete;
+            self.allowed.mass_delete |= order.allowed.mass_delete;
+            self.allowed.mass_reject |= order.allowed.mass_reject;
             (self.command, any) = (order.command, true);
             self.waiting.push(sender);
         }
@@ -160,12 +282,16 @@ impl Runner {
 
     /// What an order allowed ends with it.
     pub fn answer_orders(&mut self, answer: Result<&str, &str>) {
-        (self.allows_mass_delete, self.command) = (false, None);
+        self.allowed = Allowed::default();
+        self.command = None;
         self.waiting.drain(..).for_each(|sender| _ = sender.send(answer.map(Into::into).map_err(Into::into)));
     }
 
     /// All that the last full listing marked has been tried. `unread` is why some of it is still to do.
     pub fn caught_up(&mut self, unread: Option<&str>) {
+        if self.locked_since.is_some() {
+            return;
+        }
         let now = self.inbox.figures();
         if (now.standing, now.problem.as_deref(), now.behind_since) != (Standing::Following, unread, None) {
             self.inbox.update(|figures| {

@@ -9,7 +9,7 @@ use rand::seq::IteratorRandom;
 use rand::{Rng, SeedableRng};
 
 use super::batch::{change, paths};
-use super::marks::{Batch, Change, Marks};
+use super::marks::{Absence, Batch, Change, Directories, Marks};
 use super::reconcile::Comparison;
 use crate::extract::{Fault, Place};
 use crate::lake::{Entry, LakeError, Version};
@@ -92,19 +92,22 @@ impl World {
     fn change_lake(&mut self, drops_events: bool) {
         let (path, other) = (self.any_path(), self.any_path());
         let events = match self.random.random_range(0..12) {
-            0..2 => vec![Change::Files(vec![self.lake.remove_entry(&path).map_or(path, |(path, _)| path)])],
+            0..2 => vec![Change::Files(
+                vec![self.lake.remove_entry(&path).map_or(path, |(path, _)| path)],
+                Absence::Expected,
+            )],
             2..4 => {
                 self.lake.remove(&path).into_iter().for_each(|(_, content)| self.put(&other, content));
-                vec![Change::Files(vec![path, other])]
+                vec![Change::Files(vec![path, other], Absence::Expected)]
             }
             4 => {
                 let moved: Vec<_> = self.lake.extract_if(.., |path, _| path.starts_with("a/b/")).collect();
                 moved.into_iter().for_each(|(path, (_, content))| self.put(&path.replace("a/b/", "c/"), content));
-                ["a/b/", "c/"].map(|directory| Change::Directory(directory.into())).into()
+                ["a/b/", "c/"].map(|directory| Change::Directory(directory.into(), Absence::Expected)).into()
             }
             kind => {
                 self.put(&path, [Content::Bad, Content::Refused].get(kind - 5).copied().unwrap_or(Content::Good));
-                vec![Change::Files(vec![path])]
+                vec![Change::Files(vec![path], Absence::Unexplained)]
             }
         };
         let copies = if drops_events && self.chance(20) { 0 } else { 1 + usize::from(self.chance(20)) };
@@ -147,7 +150,7 @@ impl World {
                     agent.marks.start_full_listing();
                     vec![String::new()]
                 }
-                false if agent.marks.wants_directories() => agent.marks.start_directories().0,
+                false if agent.marks.wants_directories() => agent.marks.start_directories().outermost,
                 _ => return,
             };
             agent.listings[usize::from(is_full)] =
@@ -160,8 +163,10 @@ impl World {
                 comparison.see(Entry { path: path.clone(), version: Some(version(*number)) });
                 agent.listings[usize::from(is_full)] = Some((comparison, directories, path.clone()));
             }
-            None if is_full => agent.marks.listed(comparison.into_marks(self.now)),
-            None => agent.marks.listed_directories(comparison.into_marks(self.now), Vec::new()),
+            None if is_full => agent.marks.listed(comparison.into_marks(self.now, |_| Absence::Expected)),
+            None => agent
+                .marks
+                .listed_directories(comparison.into_marks(self.now, |_| Absence::Unexplained), Directories::default()),
         }
     }
 

@@ -8,6 +8,7 @@ pub mod stream;
 mod table;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use foldhash::HashMap;
@@ -19,11 +20,17 @@ use crate::extract::Fault;
 use crate::read::Batches;
 use crate::view::View;
 
+/// How long a statement waits for another session's lock, before the wait is shown and orders are heard.
+const LOCK_WAIT: Duration = Duration::from_secs(3);
+
 #[derive(Debug, thiserror::Error)]
 pub enum TargetError {
     /// Worth trying again, on a new connection. The last commit may or may not have happened.
     #[error("{0}")]
     Unavailable(String),
+    /// For longer than [`LOCK_WAIT`]. Nothing has changed, and the connection is sound.
+    #[error("another session holds a lock that the subscription needs; it goes on when that transaction ends")]
+    Locked,
     /// A value in the batch. Nothing has changed. `answer` may quote the value, so it is never logged.
     #[error("the target refuses a value")]
     Refused { column: Option<String>, answer: String },
@@ -111,6 +118,8 @@ pub trait Target: Send {
 
     /// How many files are rejects.
     async fn rejects(&mut self) -> Result<u64>;
+
+    async fn is_reject(&mut self, file: &str) -> Result<bool>;
 }
 
 #[derive(Clone)]

@@ -3,6 +3,7 @@
 //! The ledger is written before a batch is sent, each entry with the batch's number, and a removed file leaves its entry
 //! behind. A resume token names the last batch that the consumer has, so whatever came after that is sent again.
 
+use std::collections::HashSet;
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
@@ -18,13 +19,20 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::block_in_place;
 
 use super::{ChangedFile, FileChange, Ledger, Result, Target, TargetError};
+use crate::lake::Lake;
 use crate::read::Batches;
+use crate::text::fingerprint;
 use crate::view::View;
 
 const FORMAT_VERSION: u32 = 1;
 /// The entries of removed files are kept for so many batches. An older token has expired.
 const REMEMBERED_BATCHES: i64 = 10_000;
 const FILES_AT_ONCE: usize = 1000;
+/// Past so many, a user's ledger that was used least lately goes.
+pub const LEDGERS_PER_USER: usize = 64;
+
+/// The ledgers that streams have open, each as often as it is open.
+static OPEN: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 const TABLES: &str = "
     CREATE TABLE consumer (subject TEXT NOT NULL, writer TEXT NOT NULL, last_batch INTEGER NOT NULL);
@@ -72,28 +80,60 @@ fn subject(user_and_lake: &str, view: &View) -> String {
     serde_json::json!([user_and_lake, view.name, columns]).to_string()
 }
 
+/// Removes ledgers until the user has room for one more, and tells whether that was possible. Their names open with `owner`.
+fn make_room(directory: &Path, owner: &str, open: &[PathBuf]) -> bool {
+    let files = std::fs::read_dir(directory).into_iter().flatten().flatten();
+    let own = files.filter(|file| file.file_name().to_str().is_some_and(|name| is_id(name) && name.starts_with(owner)));
+    let mut dated: Vec<_> =
+        own.filter_map(|file| Some((file.metadata().ok()?.modified().ok()?, file.path()))).collect();
+    dated.sort_unstable();
+    let open: HashSet<&PathBuf> = open.iter().collect();
+    let surplus = (dated.len() + 1).saturating_sub(LEDGERS_PER_USER);
+    let unused = dated.iter().map(|(_, file)| file).filter(|file| !open.contains(file));
+    unused.take(surplus).filter(|file| std::fs::remove_file(file).is_ok()).count() == surplus
+}
+
+fn is_id(text: &str) -> bool {
+    text.len() == 32 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+pub enum Started {
+    Consumer(Box<Consumer>),
+    /// The token is lost, expired, or not for this user, lake and view.
+    Expired,
+    /// All the ledgers that the user may have are open.
+    NoRoom,
+}
+
+impl Drop for Consumer {
+    fn drop(&mut self) {
+        let mut open = OPEN.lock();
+        if let Some(place) = open.iter().position(|file| *file == self.file) {
+            open.swap_remove(place);
+        }
+    }
+}
+
 pub struct Ends {
     pub messages: mpsc::Sender<Message>,
     pub acknowledged: watch::Receiver<String>,
 }
 
 impl Consumer {
-    /// `None` if the token is lost, expired, or not for this user, lake and view. An empty one starts afresh.
-    pub fn start(
-        directory: &Path,
-        token: &str,
-        [user, lake]: [&str; 2],
-        view: &View,
-        ends: Ends,
-    ) -> Result<Option<Self>> {
-        let random = || format!("{:032x}", rand::random::<u128>());
-        let is_id = |id: &str| id.len() == 32 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+    /// An empty token starts afresh.
+    pub fn start(directory: &Path, token: &str, user: &str, lake: &Lake, view: &View, ends: Ends) -> Result<Started> {
+        let owner = &fingerprint(user)[..8];
+        let mut open = OPEN.lock();
         let (id, has_batch) = match token.split_once('-').map(|(id, batch)| (id, batch.parse::<i64>())) {
-            _ if token.is_empty() => (random(), None),
+            _ if token.is_empty() && !make_room(directory, owner, &open) => return Ok(Started::NoRoom),
+            _ if token.is_empty() => (format!("{owner}{:024x}", rand::random::<u128>() >> 32), None),
             Some((id, Ok(batch))) if is_id(id) && directory.join(id).exists() => (id.to_owned(), Some(batch)),
-            _ => return Ok(None),
+            _ => return Ok(Started::Expired),
         };
-        let (file, writer, user_and_lake) = (directory.join(&id), random(), format!("{user:?} {lake}"));
+        let file = directory.join(&id);
+        let writer = format!("{:032x}", rand::random::<u128>());
+        let user_and_lake = format!("{user:?} {}", lake.id());
+        let subject_without_server = subject(&format!("{user:?} {}", lake.name()), view);
         let subject = subject(&user_and_lake, view);
         let created = DirBuilder::new().recursive(true).mode(0o700).create(directory);
         created.map_err(|error| TargetError::Unavailable(format!("cannot make {}: {error}", directory.display())))?;
@@ -102,12 +142,13 @@ impl Consumer {
         let transaction = ledger.transaction_with_behavior(TransactionBehavior::Immediate)?;
         if let Some(batch) = has_batch {
             let version: u32 = transaction.query_row("PRAGMA user_version", [], |row| row.get(0))?;
-            let take =
-                "UPDATE consumer SET writer = ?1 WHERE subject = ?2 AND ?3 BETWEEN last_batch - ?4 AND last_batch";
+            let take = "UPDATE consumer SET writer = ?1, subject = ?2 WHERE subject IN (?2, ?5) AND ?3 BETWEEN last_batch - ?4 AND last_batch";
             if version != FORMAT_VERSION
-                || transaction.execute(take, params![writer, subject, batch, REMEMBERED_BATCHES])? == 0
+                || transaction
+                    .execute(take, params![writer, subject, batch, REMEMBERED_BATCHES, subject_without_server])?
+                    == 0
             {
-                return Ok(None);
+                return Ok(Started::Expired);
             }
             transaction.execute("UPDATE ledger SET etag = NULL, is_removed = 0 WHERE batch > ?1", [batch])?;
         } else {
@@ -116,7 +157,8 @@ impl Consumer {
         }
         transaction.commit()?;
         let Ends { messages, acknowledged } = ends;
-        Ok(Some(Self {
+        open.push(file.clone());
+        Ok(Started::Consumer(Box::new(Self {
             id,
             file,
             writer,
@@ -125,7 +167,7 @@ impl Consumer {
             ledger: Mutex::new(ledger),
             messages: messages.into(),
             acknowledged,
-        }))
+        })))
     }
 
     /// Removes the ledgers that no stream has used for so long.
@@ -154,7 +196,7 @@ impl Consumer {
     }
 
     fn taken_over(&self) -> TargetError {
-        TargetError::FenceLost(format!("of the consumer {}", &self.id[..8]))
+        TargetError::FenceLost(format!("of the consumer {}", &self.id[24..]))
     }
 
     /// Returns the batch's number.
@@ -258,5 +300,9 @@ impl Target for Stream {
     /// The consumer is told of each, and keeps count itself.
     async fn rejects(&mut self) -> Result<u64> {
         Ok(0)
+    }
+
+    async fn is_reject(&mut self, _: &str) -> Result<bool> {
+        Ok(false)
     }
 }

@@ -16,9 +16,9 @@ use super::proto::stream_changes_request::Message as Asked;
 use super::proto::stream_changes_response::Message as Told;
 use super::{Adapter, Agent, in_ipc, proto};
 use crate::doors::Account;
-use crate::subscription::{Inbox, Order, Standing};
+use crate::subscription::{Allowed, Inbox, Order, Standing};
 use crate::target::Destination;
-use crate::target::stream::{Consumer, Ends, Message, SentFile};
+use crate::target::stream::{Consumer, Ends, LEDGERS_PER_USER, Message, SentFile, Started};
 
 /// In the state directory.
 const LEDGERS: &str = "streams";
@@ -77,10 +77,10 @@ async fn take_acknowledgements(
 
 /// Tells of the first time that it has caught up, and ends when it can go no further.
 async fn accompany(inbox: &Inbox, order: Order, consumer: &Consumer) -> Status {
-    while inbox.order(order.clone()).await.is_err() && inbox.standing().wants_events() {
+    while inbox.order(order.clone()).await.is_err() && inbox.standing().is_active() {
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
-    if inbox.standing().wants_events() {
+    if inbox.standing().is_active() {
         consumer.tell_caught_up().await;
     }
     let figures = inbox.stands_still().await;
@@ -114,13 +114,24 @@ impl Adapter {
             .ok_or(Status::not_found("the source is gone"))?;
 
         let ((messages, mut outgoing), (latest, acknowledged)) = (mpsc::channel(2), watch::channel(String::new()));
-        let (directory, who) = (agent.state_directory.join(LEDGERS), [&*account.user.name, source.lake.name()]);
-        let consumer = block_in_place(|| {
-            Consumer::start(&directory, &start.resume_token, who, view, Ends { messages, acknowledged })
+        let directory = agent.state_directory.join(LEDGERS);
+        let ends = Ends { messages, acknowledged };
+        let started = block_in_place(|| {
+            Consumer::start(&directory, &start.resume_token, &account.user.name, &source.lake, view, ends)
         });
-        let consumer = consumer.map_err(|error| Status::unavailable(error.to_string()))?.map(Arc::new).ok_or_else(|| {
-            Status::out_of_range("the resume token is lost or expired, or the view's columns have changed; empty the copy, and start afresh")
-        })?;
+        let consumer: Arc<Consumer> = match started.map_err(|error| Status::unavailable(error.to_string()))? {
+            Started::Consumer(consumer) => consumer.into(),
+            Started::Expired => {
+                return Err(Status::out_of_range(
+                    "the resume token is lost or expired, or the view's columns have changed; empty the copy, and start afresh",
+                ));
+            }
+            Started::NoRoom => {
+                return Err(Status::resource_exhausted(format!(
+                    "a user may have {LEDGERS_PER_USER} streams open; end one"
+                )));
+            }
+        };
 
         let (name, destination) =
             (format!("the stream of {} to {}", start.view, account.user.name), Destination::Stream(consumer.clone()));
@@ -128,7 +139,8 @@ impl Adapter {
             .map_err(|error| Status::failed_precondition(format!("{error:#}")))?;
         let (inbox, run) = subscription.start();
         agent.send_events_to(&inbox, queue);
-        let order = Order { command: None, allows_mass_delete: start.allow_mass_delete };
+        let order =
+            Order { command: None, allowed: Allowed { mass_delete: start.allow_mass_delete, mass_reject: false } };
         let ended = AbortOnDropHandle::new(tokio::spawn(async move {
             tokio::select! {
                 // The order must be placed before the first listing.

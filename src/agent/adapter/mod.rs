@@ -116,7 +116,7 @@ impl proto::adapter_server::Adapter for Adapter {
             Order::Distribute => Command::Distribute,
             Order::Suspend => Command::Suspend,
             Order::Resume => Command::Resume,
-            Order::Reset => Command::Reset,
+            Order::Reset => Command::Reset { discards_history: asked.discard_history },
         };
         let placed = place(&self.0.subscriptions, Some(&asked.name), &command.into());
         let reports = placed.map_err(|error| Status::not_found(error.to_string()))?.await;

@@ -59,7 +59,7 @@ impl Lines {
                     match column.get(row) {
                         Cell::Null => out.extend_from_slice(b"null"),
                         Cell::Text(text) => write_json_string(text.as_bytes(), &mut out),
-                        bare if bare.is_number() || matches!(bare, Cell::Bool(_)) => bare.write(&mut out)?,
+                        bare if bare.is_finite_number() || matches!(bare, Cell::Bool(_)) => bare.write(&mut out)?,
                         quoted => {
                             out.push(b'"');
                             quoted.write(&mut out)?;

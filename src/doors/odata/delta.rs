@@ -79,7 +79,7 @@ fn subject(user: &str, table: &ViewTable) -> Subject {
         user: user.to_owned(),
         source: table.source.clone(),
         view: table.name.clone(),
-        lake: table.lake.name().to_owned(),
+        lake: table.lake.id().to_owned(),
         meaning: table.view.meaning.clone(),
     }
 }
@@ -98,7 +98,9 @@ impl Deltas {
             let (used, toucher) = (file.metadata().ok()?.modified().ok()?, file.try_clone().ok()?);
             let mut lines = serde_json::Deserializer::from_reader(BufReader::new(file)).into_iter();
             let Line::Heading(of, selection) = lines.next()?.ok()? else { return None };
-            (of == subject(user, table) && !self.is_past(used))
+            let is_of_lake = table.lake.is_stored_as(&of.lake);
+            let wanted = Subject { lake: of.lake.clone(), ..subject(user, table) };
+            (is_of_lake && of == wanted && !self.is_past(used))
                 .then(|| toucher.set_modified(SystemTime::now()))?
                 .ok()?;
             Some(Earlier { chain: chain.to_owned(), selection, lines: Box::new(lines) })

@@ -119,7 +119,7 @@ impl Writer {
             _ if float.is_nan() => out.extend_from_slice(br#""NaN""#),
             _ if float.is_infinite() => out.extend_from_slice(if float > 0.0 { br#""INF""# } else { br#""-INF""# }),
             Cell::Bool(_) | Cell::Int16(_) | Cell::Int32(_) | Cell::Float32(_) | Cell::Float64(_) => cell.write(out)?,
-            _ if cell.is_number() && !self.format.quotes_long_numbers => cell.write(out)?,
+            _ if cell.is_finite_number() && !self.format.quotes_long_numbers => cell.write(out)?,
             _ => {
                 out.push(b'"');
                 cell.write(out)?;

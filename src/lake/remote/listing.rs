@@ -62,6 +62,7 @@ impl RemoteLake {
     }
 
     /// Only a Data Lake account has directories that can be missing. In any other, one that has no blobs is just empty.
+    /// A reader may not be allowed to ask which kind it is, so an empty listing is never proof of an empty lake.
     async fn check_directory(&self) -> Result<(), LakeError> {
         let Some(directory) = self.location.directory.strip_suffix('/').filter(|_| self.is_azure()) else {
             return Ok(());

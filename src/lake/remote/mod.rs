@@ -13,10 +13,15 @@ mod throttle;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use futures::TryStreamExt;
+use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName, Method, Request, StatusCode};
 use object_store::ClientOptions;
-use object_store::client::{HttpClient, HttpConnector, HttpErrorKind, HttpRequestBody, ReqwestConnector};
+use object_store::client::{
+    HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpRequestBody, ReqwestConnector,
+};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use tokio::time::timeout;
 
 pub use azure::shared_access;
 pub use blob::first_range;
@@ -31,6 +36,8 @@ use crate::connection_string::ConnectionString;
 const DEFAULT_REQUESTS: usize = 256;
 /// How long one request is tried again while storage is busy.
 const PATIENCE: Duration = Duration::from_secs(60);
+/// A request may be silent for so long at first, and twice as long at each further try.
+const FIRST_SILENCE: Duration = Duration::from_secs(10);
 /// How often it is tried when no answer comes at all.
 const TRIES_UNANSWERED: u32 = 5;
 const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.').remove(b'~');
@@ -50,7 +57,8 @@ pub struct Location {
 pub struct RemoteLake {
     location: Location,
     name: String,
-    /// The container's.
+    id: String,
+    /// The container's URL, without the lake's directory.
     url: String,
     client: HttpClient,
     signer: Signer,
@@ -100,6 +108,18 @@ fn root_cause(error: &dyn std::error::Error) -> String {
     cause.split_once('?').map_or(cause.as_str(), |(before, _)| before).to_owned()
 }
 
+/// An endpoint without what may differ between two ways of writing it. A bucket's name is the same in all of AWS's regions.
+fn server(endpoint: &str) -> String {
+    let Ok(url) = url::Url::parse(endpoint) else { return endpoint.to_owned() };
+    let host = match url.host_str().unwrap_or_default() {
+        "127.0.0.1" | "[::1]" => "localhost",
+        host if host.starts_with("s3") && host.ends_with(".amazonaws.com") => "s3.amazonaws.com",
+        host => host,
+    };
+    let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
+    format!("{}{port}{}", host.replace(".privatelink.", "."), url.path().trim_end_matches('/'))
+}
+
 impl RemoteLake {
     pub(super) fn new(settings: &LakeSettings) -> anyhow::Result<Self> {
         let connection = settings.connection_string.as_deref().map(ConnectionString::parse).transpose()?;
@@ -112,14 +132,16 @@ impl RemoteLake {
         };
         let options = ClientOptions::new()
             .with_allow_http(location.endpoint.starts_with("http:"))
-            .with_timeout(Duration::from_secs(60))
+            .with_timeout_disabled()
             .with_user_agent(http::HeaderValue::from_static(concat!("lakeview/", env!("CARGO_PKG_VERSION"))));
         let Location { endpoint, account, container, directory } = &location;
+        let name = match scheme {
+            "az" => format!("az://{container}@{account}/{directory}"),
+            _ => format!("{scheme}://{container}/{directory}"),
+        };
         Ok(Self {
-            name: match scheme {
-                "az" => format!("az://{container}@{account}/{directory}"),
-                _ => format!("{scheme}://{container}/{directory}"),
-            },
+            id: format!("{name} at {}", server(endpoint)),
+            name,
             url: format!("{endpoint}/{}", encode(container)),
             client: ReqwestConnector::default().connect(&options)?,
             signer,
@@ -133,11 +155,15 @@ impl RemoteLake {
     }
 
     pub fn is_azure(&self) -> bool {
-        matches!(self.signer, Signer::Azure(_))
+        matches!(self.signer, Signer::Azure(_) | Signer::Entra(_))
     }
 
     pub(super) fn name(&self) -> &str {
         &self.name
+    }
+
+    pub(super) fn id(&self) -> &str {
+        &self.id
     }
 
     /// The most that may be in flight.
@@ -151,7 +177,12 @@ impl RemoteLake {
 
     /// Sends it, and again with growing pauses while storage is busy or out of reach.
     pub async fn send(&self, call: Call<'_>) -> Result<Reply, LakeError> {
-        let (started, mut backoff, mut unanswered) = (Instant::now(), Backoff::default(), 0);
+        let signer = call.signer.unwrap_or(&self.signer);
+        let started = Instant::now();
+        let mut backoff = Backoff::default();
+        let mut silence = FIRST_SILENCE;
+        let mut unanswered = 0;
+        let mut has_renewed_token = false;
         loop {
             let permit = self.throttle.admit().await;
             let mut request = Request::builder().method(&call.method).uri(call.url);
@@ -160,18 +191,22 @@ impl RemoteLake {
             }
             let mut request =
                 request.body(HttpRequestBody::from(call.body.to_owned())).map_err(|error| self.unreachable(&error))?;
-            call.signer.unwrap_or(&self.signer).sign(&mut request, &self.location.account).await.map_err(|error| {
-                LakeError::Unavailable(format!("cannot sign in to {}: {error}; check the identity", self.name))
+            signer.sign(&mut request, &self.location.account).await.map_err(|error| {
+                LakeError::Unavailable(format!("cannot sign in to {}: {error:#}; check the identity", self.name))
             })?;
-            let reply = async {
-                let (head, body) = self.client.execute(request).await?.into_parts();
-                Ok(Reply { status: head.status, headers: head.headers, body: body.bytes().await? })
-            };
-            let reply: Result<Reply, object_store::client::HttpError> = reply.await;
+            let authorization = request.headers().get(AUTHORIZATION).cloned();
+            let reply = self.exchange(request, silence).await;
             let is_patient = started.elapsed() < PATIENCE;
             match reply {
                 Ok(reply) if is_patient && matches!(reply.status.as_u16(), 408 | 429 | 500 | 502..=504) => {
                     self.throttle.refused()
+                }
+                Ok(reply)
+                    if reply.status == StatusCode::UNAUTHORIZED
+                        && !has_renewed_token
+                        && signer.drop_token(authorization.as_ref()).await =>
+                {
+                    has_renewed_token = true
                 }
                 Ok(reply) => {
                     self.throttle.answered();
@@ -183,12 +218,26 @@ impl RemoteLake {
                         return Err(self.unreachable(&error));
                     } else if error.kind() == HttpErrorKind::Timeout {
                         self.throttle.refused();
+                        silence *= 2;
                     }
                 }
             }
             drop(permit);
             tokio::time::sleep(backoff.next_pause()).await;
         }
+    }
+
+    /// It fails if nothing comes for that long. A slow line may take as long as it needs.
+    async fn exchange(&self, request: HttpRequest, silence: Duration) -> Result<Reply, HttpError> {
+        let stalled = |_| HttpError::new(HttpErrorKind::Timeout, std::io::Error::from(std::io::ErrorKind::TimedOut));
+        let (head, body) = timeout(silence, self.client.execute(request)).await.map_err(stalled)??.into_parts();
+        let mut body = body.bytes_stream();
+        let mut pieces = Vec::new();
+        while let Some(piece) = timeout(silence, body.try_next()).await.map_err(stalled)?? {
+            pieces.push(piece);
+        }
+        let body = if pieces.len() == 1 { pieces.remove(0) } else { pieces.concat().into() };
+        Ok(Reply { status: head.status, headers: head.headers, body })
     }
 
     fn unreachable(&self, error: &dyn std::error::Error) -> LakeError {
@@ -226,5 +275,18 @@ impl RemoteLake {
         };
         let (status, code) = (reply.status.as_u16(), reply.error_code());
         LakeError::Unavailable(format!("cannot read {}{path}: storage answers {status} {code}; {mend}", self.name))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::server;
+
+    #[test]
+    fn a_server_is_the_same_however_its_endpoint_is_written() {
+        assert_eq!(server("https://s3.eu-west-1.amazonaws.com"), server("https://s3.us-east-1.amazonaws.com"));
+        assert_eq!(server("https://Store.example.com:443/"), server("http://store.example.com"));
+        assert_eq!(server("http://127.0.0.1:9000"), server("http://localhost:9000"));
+        assert_ne!(server("http://localhost:9000"), server("http://localhost:9001"));
     }
 }

@@ -1,14 +1,19 @@
 //! Signs a request as its service wants it.
 
+use std::sync::Arc;
+
 use http::HeaderValue;
 use object_store::aws::{AwsAuthorizer, AwsCredentialProvider};
-use object_store::azure::{AzureAuthorizer, AzureCredentialProvider};
+use object_store::azure::{AzureAuthorizer, AzureCredential, AzureCredentialProvider};
 use object_store::client::HttpRequest;
 use object_store::gcp::GcpCredentialProvider;
+
+use crate::identity::Tokens;
 
 pub enum Signer {
     /// With `None`, for a public container.
     Azure(Option<AzureCredentialProvider>),
+    Entra(Arc<Tokens>),
     /// With the region.
     Aws(AwsCredentialProvider, String),
     Google(GcpCredentialProvider),
@@ -21,6 +26,12 @@ impl Signer {
         match self {
             Self::Azure(Some(provider)) => {
                 AzureAuthorizer::new(&*provider.get_credential().await?, account).authorize(request)
+            }
+            Self::Entra(tokens) => {
+                let token = tokens.get().await?.text;
+                // The library would panic at what a header cannot hold.
+                HeaderValue::from_str(&token)?;
+                AzureAuthorizer::new(&AzureCredential::BearerToken(token), account).authorize(request)
             }
             Self::Azure(None) => {
                 _ = request.headers_mut().insert("x-ms-version", HeaderValue::from_static("2023-11-03"))
@@ -40,5 +51,13 @@ impl Signer {
             Self::Anonymous => {}
         }
         Ok(())
+    }
+
+    /// For a request that the service has answered with 401. Tells whether another token can be had.
+    pub(super) async fn drop_token(&self, authorization: Option<&HeaderValue>) -> bool {
+        let token = authorization.and_then(|header| header.to_str().ok()?.strip_prefix("Bearer "));
+        let (Self::Entra(tokens), Some(token)) = (self, token) else { return false };
+        tokens.refused(token).await;
+        true
     }
 }

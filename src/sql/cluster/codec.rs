@@ -1,4 +1,4 @@
-//! Our own operators as they travel. A scan has the view's text and the lake's name, and never a credential.
+//! Our own operators as they travel. A scan has the view's text and the lake's id, and never a credential.
 
 use std::sync::Arc;
 
@@ -92,7 +92,7 @@ impl PhysicalExtensionCodec for Codec {
         let numbers = |columns: &[usize]| columns.iter().map(|index| *index as u32).collect();
         let pruner = scan.pruner.as_deref();
         let written = Scan {
-            lake: scan.table.lake.name().to_owned(),
+            lake: scan.table.lake.id().to_owned(),
             view_name: scan.table.view.name.clone(),
             view_text: scan.table.view.text.clone(),
             columns: numbers(&scan.columns),
@@ -121,7 +121,7 @@ impl PhysicalExtensionCodec for Codec {
                     .ok_or_else(|| internal_datafusion_err!("it is no join"));
             }
         };
-        let lake = self.lakes.iter().find(|lake| lake.name() == scan.lake).ok_or_else(|| {
+        let lake = self.lakes.iter().find(|lake| lake.id() == scan.lake).ok_or_else(|| {
             SqlError::new(
                 IO,
                 format!("a worker has no source for the lake {}; add one to its configuration", scan.lake),

@@ -1,29 +1,47 @@
 //! SAP HANA, by `hdbconnect_async`. `hana_sql` has the dialect.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use async_trait::async_trait;
-use hdbconnect_async::{ConnectParams, Connection, HdbError, HdbResponse, HdbValue, PreparedStatement, ServerCerts};
+use hdbconnect_async::{
+    ConnectParams, ConnectParamsBuilder, Connection, ConnectionConfiguration, ExecutionResult, HdbError, HdbResponse,
+    HdbValue, PreparedStatement, ServerCerts,
+};
 use percent_encoding::percent_decode_str;
+use rustls::pki_types::CertificateDer;
+use tempfile::TempDir;
 
 use super::hana_sql::{HanaSql, column_type_name, folded, parameter, translate};
 use super::{Database, Dialect, TextRow, column_list};
 use crate::cells::Cells;
 use crate::notation::write_hex;
 use crate::read::Batches;
-use crate::target::{Result, TableName, TargetError};
+use crate::target::{LOCK_WAIT, Result, TableName, TargetError};
 use crate::tls;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+/// The driver would otherwise wait for ever for a server that has gone without a word.
+const ANSWER_WITHIN: Duration = Duration::from_secs(600);
 /// The length of an `IN` list. A shorter one is filled up, so that one statement serves for all.
 const LIST_LENGTH: usize = 256;
 
 #[derive(Clone)]
 pub struct HanaAddress {
-    parameters: ConnectParams,
+    /// Without TLS.
+    builder: ConnectParamsBuilder,
+    /// For messages.
+    server: String,
+    security: Security,
+}
+
+#[derive(Clone)]
+enum Security {
+    Plain,
+    PublicIssuers,
+    Issuers(Vec<CertificateDer<'static>>),
 }
 
 impl HanaAddress {
@@ -37,36 +55,74 @@ impl HanaAddress {
         let (decode, mut builder) =
             (|text| percent_decode_str(text).decode_utf8_lossy().into_owned(), ConnectParams::builder());
         builder.hostname(host).port(port).dbuser(decode(url.username())).password(decode(password));
-        let mut issuers = ServerCerts::RootCertificates;
+        let mut issuers = None::<PathBuf>;
         for (key, value) in url.query_pairs() {
             match &*key {
                 "db" => _ = builder.dbname(value),
-                "sslrootcert" => issuers = ServerCerts::Direct(crate::text::read_text(&base.join(&*value))?),
+                "sslrootcert" => issuers = Some(base.join(&*value)),
                 _ => bail!("the option {key} is unknown; the choices are db and sslrootcert"),
             }
         }
-        if url.scheme() == "hdbsqls" {
-            tls::install_provider();
-            builder.tls_with(issuers);
-        }
+        let security = match (url.scheme(), issuers) {
+            ("hdbsqls", Some(file)) => Security::Issuers(tls::certificates(&file)?),
+            ("hdbsqls", None) => Security::PublicIssuers,
+            _ => Security::Plain,
+        };
         ensure!(url.path().trim_matches('/').is_empty(), "name a tenant database with ?db=NAME");
-        Ok(Self { parameters: builder.build().ok().context(FORM)? })
+        builder.build().ok().context(FORM)?;
+        Ok(Self { builder, server: format!("{host}:{port}"), security })
+    }
+
+    /// The driver takes certificates only as DER files in a directory, which it reads each time that it connects.
+    fn parameters(&self) -> anyhow::Result<(ConnectParams, Option<TempDir>)> {
+        tls::install_provider();
+        let mut builder = self.builder.clone();
+        let mut directory = None;
+        match &self.security {
+            Security::Plain => {}
+            Security::PublicIssuers => _ = builder.tls_with(ServerCerts::RootCertificates),
+            Security::Issuers(issuers) => {
+                let path = directory.insert(tempfile::tempdir()?).path();
+                for (number, issuer) in issuers.iter().enumerate() {
+                    std::fs::write(path.join(format!("{number}.crt")), issuer)?;
+                }
+                builder.tls_with(ServerCerts::Directory(path.display().to_string()));
+            }
+        }
+        Ok((builder.build()?, directory))
+    }
+}
+
+/// By the server's code for an error.
+fn classified(code: i32, text: &str) -> TargetError {
+    match code {
+        // A value that is too large or invalid, a NULL, a constraint, a check, a foreign key, or a user's SIGNAL.
+        274 | 287 | 301 | 303 | 314 | 339 | 461 | 462 | 677 | 10_000..=19_999 => {
+            TargetError::Refused { column: None, answer: text.into() }
+        }
+        // The wait for a lock has timed out.
+        131 => TargetError::Locked,
+        _ => TargetError::Unavailable(format!("HANA: error {code}: {text}")),
     }
 }
 
 impl From<HdbError> for TargetError {
     fn from(error: HdbError) -> Self {
-        // A value that is too large or invalid, a NULL, a constraint, a check, a foreign key, or a user's SIGNAL.
-        let is_of_value = |code| matches!(code, 274 | 287 | 301 | 303 | 314 | 339 | 461 | 462 | 677 | 10_000..=19_999);
-        match (&error, error.server_error()) {
-            (_, Some(answer)) if is_of_value(answer.code()) => {
-                Self::Refused { column: None, answer: answer.text().into() }
+        if let Some(answer) = error.server_error() {
+            return classified(answer.code(), answer.text());
+        }
+        match error {
+            // Some rows of a batch have failed, and not always for their values.
+            HdbError::ExecutionResults(results) => {
+                let first = results.into_iter().find_map(|result| match result {
+                    ExecutionResult::Failure(Some(answer)) | ExecutionResult::ExtraFailure(answer) => Some(answer),
+                    _ => None,
+                });
+                first.map_or(Self::Unavailable("HANA: a batch has failed, with no reason given".into()), |answer| {
+                    classified(answer.code(), answer.text())
+                })
             }
-            (_, Some(answer)) => Self::Unavailable(format!("HANA: error {}: {}", answer.code(), answer.text())),
-            // Some rows of a batch have failed.
-            (HdbError::ExecutionResults(_) | HdbError::Serialization { .. }, _) => {
-                Self::Refused { column: None, answer: error.display_with_inner() }
-            }
+            HdbError::Serialization { .. } => Self::Refused { column: None, answer: error.display_with_inner() },
             _ => Self::Unavailable(format!("HANA: {}", error.display_with_inner())),
         }
     }
@@ -77,6 +133,7 @@ pub struct Hana {
     prepared: HashMap<String, PreparedStatement>,
     /// The server's number for the connection.
     id: TextRow,
+    _issuers: Option<TempDir>,
 }
 
 async fn text(value: HdbValue<'static>) -> Result<Option<String>> {
@@ -97,17 +154,25 @@ async fn text(value: HdbValue<'static>) -> Result<Option<String>> {
 
 impl Hana {
     pub async fn connect(address: &HanaAddress) -> Result<Self> {
-        let connected = tokio::time::timeout(CONNECT_TIMEOUT, Connection::new(address.parameters.clone())).await;
-        let connected = connected.map_err(|_| "no answer".to_owned());
-        let connection =
-            connected.and_then(|made| made.map_err(|error| error.display_with_inner())).map_err(|cause| {
-                let server = address.parameters.addr();
-                TargetError::Unavailable(format!(
-                    "cannot connect to HANA at {server}: {cause}; check the subscription's target"
-                ))
-            })?;
+        let failed = |cause: String| {
+            let server = &address.server;
+            TargetError::Unavailable(format!(
+                "cannot connect to HANA at {server}: {cause}; check the subscription's target"
+            ))
+        };
+        let (parameters, issuers) = address.parameters().map_err(|error| failed(format!("{error:#}")))?;
+        // The setting for DDL is refused while auto-commit is on.
+        let configuration =
+            ConnectionConfiguration::default().with_auto_commit(false).with_read_timeout(Some(ANSWER_WITHIN));
+        let connected =
+            tokio::time::timeout(CONNECT_TIMEOUT, Connection::with_configuration(parameters, &configuration));
+        let connected = connected.await.map_err(|_| failed("no answer".into()))?;
+        let connection = connected.map_err(|error| failed(error.display_with_inner()))?;
         connection.exec("SET TRANSACTION AUTOCOMMIT DDL OFF").await?;
-        let mut hana = Self { connection, prepared: HashMap::new(), id: Vec::new() };
+        connection.exec(format!("SET TRANSACTION LOCK WAIT TIMEOUT {}", LOCK_WAIT.as_millis())).await?;
+        connection.commit().await?;
+        connection.set_auto_commit(true).await;
+        let mut hana = Self { connection, prepared: HashMap::new(), id: Vec::new(), _issuers: issuers };
         hana.id = hana.connection_id().await?;
         Ok(hana)
     }
@@ -226,5 +291,47 @@ impl Database for Hana {
             |mut row: TextRow| columns.push((row[0].take().unwrap_or_default(), column_type_name(&row[1..])));
         self.query(&sql, &names.iter().map(String::as_str).collect::<Vec<_>>(), &mut note).await?;
         Ok(columns)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncReadExt;
+
+    use super::*;
+
+    #[test]
+    fn only_an_error_about_a_value_makes_a_reject() {
+        assert!(matches!(classified(274, "too large"), TargetError::Refused { .. }));
+        assert!(matches!(classified(131, "lock wait timeout"), TargetError::Locked));
+        for code in [4, 133] {
+            assert!(matches!(classified(code, "no memory, or a deadlock"), TargetError::Unavailable(_)));
+        }
+    }
+
+    /// Whether the driver trusts a server with a certificate of its own, and so goes on to greet it.
+    async fn greets(trusts_its_certificate: bool) -> bool {
+        let directory = tempfile::tempdir().unwrap();
+        let [own, other] = [(); 2].map(|()| rcgen::generate_simple_self_signed(["localhost".into()]).unwrap());
+        let write = |name: &str, text: String| std::fs::write(directory.path().join(name), text).unwrap();
+        write("server.pem", own.cert.pem());
+        write("key.pem", own.signing_key.serialize_pem());
+        write("issuers.pem", other.cert.pem() + &if trusts_its_certificate { own.cert.pem() } else { String::new() });
+        let server = tls::server(&directory.path().join("server.pem"), &directory.path().join("key.pem")).unwrap();
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("hdbsqls://u:p@localhost:{}?sslrootcert=issuers.pem", listener.local_addr().unwrap().port());
+        let address = HanaAddress::parse(&url, directory.path()).unwrap();
+        let serving = async move {
+            let socket = listener.accept().await?.0;
+            tokio_rustls::TlsAcceptor::from(std::sync::Arc::new(server)).accept(socket).await?.read_u8().await
+        };
+        let serving = tokio::time::timeout(CONNECT_TIMEOUT, serving);
+        matches!(tokio::join!(serving, Hana::connect(&address)).0, Ok(Ok(_)))
+    }
+
+    #[tokio::test]
+    async fn the_issuers_of_a_pem_file_are_trusted_and_no_others() {
+        assert!(greets(true).await);
+        assert!(!greets(false).await);
     }
 }

@@ -52,8 +52,14 @@ impl Dialect for HanaSql {
             Alteration::Add(kind) => vec![add(kind)],
             // A column's type can only grow in place.
             Alteration::Retype(kind) => vec![drop, add(kind)],
+            Alteration::Widen(kind) => vec![format!("ALTER TABLE {table} ALTER ({column} {kind})")],
+            Alteration::Rename(name) => vec![format!("RENAME COLUMN {table}.{column} TO {name}")],
             Alteration::Drop => vec![drop],
         }
+    }
+
+    fn stores_columns(&self) -> bool {
+        true
     }
 
     fn temporary(&self, name: &str) -> (String, &'static str) {

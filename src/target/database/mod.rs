@@ -24,10 +24,16 @@ use crate::view::Datatype;
 /// A row of a query whose columns are all text.
 pub type TextRow = Vec<Option<String>>;
 
-/// To a column of an empty table, with its type.
+/// To a column.
 pub enum Alteration {
+    /// With its type.
     Add(String),
+    /// To this type, in an empty table.
     Retype(String),
+    /// To this type, which holds all of its values.
+    Widen(String),
+    /// To this quoted name.
+    Rename(String),
     Drop,
 }
 
@@ -43,6 +49,11 @@ pub trait Dialect: Sync {
     fn own_types(&self) -> (&'static str, &'static str, &'static str);
 
     fn alter(&self, table: &str, column: &str, change: Alteration) -> Vec<String>;
+
+    /// Whether it answers one question about many files sooner than a question about each.
+    fn stores_columns(&self) -> bool {
+        false
+    }
 
     /// What to select so that `query` gives the column's value as text that loses nothing. Bytes are in hexadecimal.
     fn as_text(&self, column: &str, _: Datatype) -> String {
@@ -96,6 +107,15 @@ pub trait Database: Send {
 
     /// As `query`, for a statement that ends in a column, which is to be one of `values`. It need not give rows.
     async fn query_among(&mut self, sql: &str, parameters: &[&str], values: &[&str]) -> Result<Vec<TextRow>>;
+
+    /// The rows of a query with one parameter, for each of these values.
+    async fn query_each(&mut self, sql: &str, values: &[&str]) -> Result<Vec<TextRow>> {
+        let mut found = Vec::new();
+        for value in values {
+            self.query(sql, &[value], &mut |row| found.push(row)).await?;
+        }
+        Ok(found)
+    }
 
     /// Inserts in bulk, into the columns that the batches' fields name.
     async fn insert(&mut self, table: &str, batches: Batches) -> Result<()>;

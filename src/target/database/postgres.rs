@@ -3,14 +3,15 @@
 use std::collections::HashMap;
 use std::path::Path;
 use std::pin::pin;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail};
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures::{SinkExt, TryStreamExt};
+use futures::{SinkExt, StreamExt, TryStreamExt};
 use percent_encoding::percent_decode_str;
 use tokio_postgres::config::{Host, SslMode};
+use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Config, Row, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
@@ -20,11 +21,12 @@ use super::{Alteration, Database, Dialect, TextRow, column_list};
 use crate::cells::Cells;
 use crate::postgres_format::{COPY_HEADER, COPY_TRAILER, column_type, type_name, write_field};
 use crate::read::Batches;
-use crate::target::{Result, TableName, TargetError};
+use crate::target::{LOCK_WAIT, Result, TableName, TargetError};
 use crate::tls::{self, Check};
 use crate::view::Datatype;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+const PIPELINED_QUERIES: usize = 256;
 
 /// Tables grow faster than their statistics, and a plan that scanned one for each batch would make a load quadratic.
 /// A writer that freezes in a transaction must not hold the fence for ever.
@@ -110,6 +112,7 @@ impl From<tokio_postgres::Error> for TargetError {
             .as_db_error()
             .filter(|answer| !NOT_OF_A_VALUE.iter().any(|class| answer.code().code().starts_with(class)))
         {
+            None if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => Self::Locked,
             Some(answer) => {
                 let in_copy = || answer.where_()?.split_once(", column ")?.1.split(": \"").next();
                 Self::Refused {
@@ -151,7 +154,7 @@ impl Postgres {
                 TargetError::Unavailable(format!("cannot connect to {}: {cause}; {mend}", address.name))
             })?;
         let connection = AbortOnDropHandle::new(tokio::spawn(async move { drop(connection.await) }));
-        client.batch_execute(SESSION).await?;
+        client.batch_execute(&format!("{SESSION}; SET lock_timeout = {}", LOCK_WAIT.as_millis())).await?;
         Ok(Self { client, prepared: HashMap::new(), _connection: connection })
     }
 
@@ -189,6 +192,8 @@ impl Dialect for PostgresSql {
         vec![match change {
             Alteration::Add(kind) => format!("ALTER TABLE {table} ADD COLUMN {column} {kind}"),
             Alteration::Retype(kind) => format!("ALTER TABLE {table} ALTER COLUMN {column} TYPE {kind} USING NULL"),
+            Alteration::Widen(kind) => format!("ALTER TABLE {table} ALTER COLUMN {column} TYPE {kind}"),
+            Alteration::Rename(name) => format!("ALTER TABLE {table} RENAME COLUMN {column} TO {name}"),
             Alteration::Drop => format!("ALTER TABLE {table} DROP COLUMN {column}"),
         }]
     }
@@ -219,7 +224,11 @@ impl Database for Postgres {
              WHERE backend_xid = (SELECT xmax FROM {fence} WHERE table_name = $1) AND usename = current_user \
              AND pid <> pg_backend_pid()"
         );
+        let started = Instant::now();
         while self.execute(&sql, &[table]).await? > 0 {
+            if started.elapsed() > LOCK_WAIT {
+                return Err(TargetError::Locked);
+            }
             tokio::time::sleep(Duration::from_millis(50)).await;
             self.execute("SELECT pg_stat_clear_snapshot()", &[]).await?;
         }
@@ -258,6 +267,13 @@ impl Database for Postgres {
         let mut parameters = as_parameters(parameters);
         parameters.push(&values);
         self.client.query(&statement, &parameters).await?.iter().map(text_row).collect()
+    }
+
+    async fn query_each(&mut self, sql: &str, values: &[&str]) -> Result<Vec<TextRow>> {
+        let statement = self.prepare(sql, 1).await?;
+        let queries: Vec<_> = values.iter().map(async |value| self.client.query(&statement, &[value]).await).collect();
+        let rows: Vec<Row> = futures::stream::iter(queries).buffered(PIPELINED_QUERIES).try_concat().await?;
+        rows.iter().map(text_row).collect()
     }
 
     async fn insert(&mut self, table: &str, mut batches: Batches) -> Result<()> {

@@ -1,25 +1,35 @@
 //! SQLite. Its calls block, so each runs where the runtime expects that.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode, params_from_iter};
+use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::task::block_in_place;
 
 use super::{Alteration, Database, Dialect, TextRow, column_list};
 use crate::cells::{Cell, Cells};
-use crate::lake::file_identity;
+use crate::lake::{file_identity, resolve};
 use crate::notation::{self, OutOfCalendar, write_timestamp};
 use crate::read::Batches;
-use crate::target::{Result, TableName, TargetError};
+use crate::target::{LOCK_WAIT, Result, TableName, TargetError};
 use crate::view::Datatype;
 
 pub struct Sqlite {
     connection: Connection,
     file: PathBuf,
     identity: Option<(u64, u64)>,
+    /// Held for a transaction.
+    turn: Option<OwnedMutexGuard<()>>,
+}
+
+/// This process's writers of one file take turns here. SQLite's own lock is not fair, and a wait for it is taken for trouble.
+fn turns_of(file: &Path) -> Arc<Mutex<()>> {
+    static TURNS: parking_lot::Mutex<BTreeMap<PathBuf, Arc<Mutex<()>>>> = parking_lot::Mutex::new(BTreeMap::new());
+    TURNS.lock().entry(resolve(file).unwrap_or_else(|_| file.to_owned())).or_default().clone()
 }
 
 impl From<rusqlite::Error> for TargetError {
@@ -28,6 +38,7 @@ impl From<rusqlite::Error> for TargetError {
             Some(ErrorCode::ConstraintViolation | ErrorCode::TooBig | ErrorCode::TypeMismatch) => {
                 Self::Refused { column: None, answer: error.to_string() }
             }
+            Some(ErrorCode::DatabaseBusy) => Self::Locked,
             _ => Self::Unavailable(format!("SQLite: {error}")),
         }
     }
@@ -37,16 +48,17 @@ impl Sqlite {
     pub fn open(file: &Path) -> Result<Self> {
         let open = || {
             let connection = Connection::open(file)?;
-            connection.busy_timeout(Duration::from_secs(30))?;
+            connection.busy_timeout(LOCK_WAIT)?;
             // Readers then never wait. A commit that a power cut loses takes its ledger rows with it, and is made again.
             connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")?;
-            Ok(Self { connection, file: file.to_owned(), identity: file_identity(file) })
+            Ok(Self { connection, file: file.to_owned(), identity: file_identity(file), turn: None })
         };
-        block_in_place(open).map_err(|error: rusqlite::Error| {
-            TargetError::Unavailable(format!(
+        block_in_place(open).map_err(|error: rusqlite::Error| match error.sqlite_error_code() {
+            Some(ErrorCode::DatabaseBusy) => TargetError::Locked,
+            _ => TargetError::Unavailable(format!(
                 "cannot open {}: {error}; check the subscription's target",
                 file.display()
-            ))
+            )),
         })
     }
 
@@ -143,6 +155,14 @@ impl Dialect for SqliteSql {
         match change {
             Alteration::Add(kind) => vec![add(kind)],
             Alteration::Retype(kind) => vec![drop, add(kind)],
+            // SQLite changes no column's type in place.
+            Alteration::Widen(kind) => vec![
+                format!("ALTER TABLE {table} ADD COLUMN lakeview_widened {kind}"),
+                format!("UPDATE {table} SET lakeview_widened = {column}"),
+                drop,
+                format!("ALTER TABLE {table} RENAME COLUMN lakeview_widened TO {column}"),
+            ],
+            Alteration::Rename(name) => vec![format!("ALTER TABLE {table} RENAME COLUMN {column} TO {name}")],
             Alteration::Drop => vec![drop],
         }
     }
@@ -161,7 +181,20 @@ impl Database for Sqlite {
 
     async fn begin(&mut self) -> Result<()> {
         self.check_file()?;
-        self.execute("BEGIN IMMEDIATE", &[]).await.map(drop)
+        self.turn = None;
+        let turn = turns_of(&self.file).lock_owned().await;
+        self.execute("BEGIN IMMEDIATE", &[]).await?;
+        self.turn = Some(turn);
+        Ok(())
+    }
+
+    async fn commit(&mut self) -> Result<()> {
+        self.execute("COMMIT", &[]).await.map(|_| self.turn = None)
+    }
+
+    async fn rollback(&mut self) -> Result<()> {
+        let _turn = self.turn.take();
+        self.execute("ROLLBACK", &[]).await.map(drop)
     }
 
     async fn run_script(&mut self, sql: &str) -> Result<()> {

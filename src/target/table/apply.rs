@@ -28,9 +28,10 @@ impl Table {
             self.append_history(&changed, Box::new(rows)).await?;
         } else {
             let paths: Vec<&str> = changed.iter().map(|(path, ..)| path.as_str()).collect();
-            self.database
-                .query_among(&format!("DELETE FROM {} WHERE \"{FILE_COLUMN}\"", self.rows), &[], &paths)
-                .await?;
+            if !paths.is_empty() {
+                let sql = format!("DELETE FROM {} WHERE \"{FILE_COLUMN}\"", self.rows);
+                self.database.query_among(&sql, &[], &paths).await?;
+            }
             self.database.insert(&self.rows, Box::new(rows)).await?;
         }
         self.update_ledger(files).await?;

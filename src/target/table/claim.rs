@@ -7,6 +7,7 @@
 use super::lifecycle::{Command, Phase};
 use super::schema::Signature;
 use super::{Table, history, name};
+use crate::lake::Lake;
 use crate::target::{Opened, Result, TargetError};
 use crate::view::View;
 
@@ -16,20 +17,15 @@ pub const FORMAT_VERSION: u32 = 1;
 /// One run of one subscription.
 pub struct Writer {
     pub subscription: String,
-    pub lake: String,
+    pub lake: Lake,
     pub(super) token: String,
     /// `None` until it has held the fence.
     epoch: Option<u64>,
 }
 
 impl Writer {
-    pub fn new(subscription: &str, lake: &str) -> Self {
-        Self {
-            subscription: subscription.into(),
-            lake: lake.into(),
-            token: format!("{:032x}", rand::random::<u128>()),
-            epoch: None,
-        }
+    pub fn new(subscription: &str, lake: Lake) -> Self {
+        Self { subscription: subscription.into(), lake, token: format!("{:032x}", rand::random::<u128>()), epoch: None }
     }
 }
 
@@ -64,12 +60,26 @@ impl Table {
     ) -> Result<Phase> {
         self.database.lock(&self.name).await?;
         let fence = if self.has_own_table(name::FENCE).await? { self.read_fence().await? } else { None };
+        self.read_state(fence.is_some()).await?;
+        let before = self.state;
+        let is_unchanged =
+            |fence: &Fence| writer.lake.is_stored_as(&fence.lake) && fence.columns == self.signature(view);
+        if command == Some(&Command::Suspend) && fence.as_ref().is_some_and(is_unchanged) {
+            // The table itself is not touched, since a user's lock on it may be the reason for the order.
+            self.state.phase =
+                before.phase.after(command, true, self.settings.starts_by_order, &writer.subscription)?;
+            self.check_owner(fence.as_ref(), writer, true, false)?;
+            self.write_state().await?;
+            return self.take_fence(fence, writer, view).await.map(|()| self.state.phase);
+        }
         let existing = self.database.columns(&self.settings.table).await?;
         let has_rows = !existing.is_empty() && self.has_any_row().await?;
-        self.read_state(fence.is_some()).await?;
-        let (before, resets) = (self.state, command == Some(&Command::Reset));
+        let resets = matches!(command, Some(Command::Reset { .. }));
+        let keeps_history =
+            self.settings.keeps_history && has_rows && command == Some(&Command::Reset { discards_history: false });
+        self.has_rows = has_rows && (!resets || keeps_history);
         self.state.phase =
-            before.phase.after(command, has_rows, self.settings.starts_by_order, &writer.subscription)?;
+            before.phase.after(command, self.has_rows, self.settings.starts_by_order, &writer.subscription)?;
         if fence.is_none() && self.state.phase == Phase::Created {
             return Ok(Phase::Created);
         }
@@ -88,18 +98,20 @@ impl Table {
             return Err(TargetError::Unfit(format!(
                 "{table} has the key of the other mode; name another table, or drop it"
             )));
+        } else if keeps_history {
+            self.extend_columns(view, &existing, recorded).await?;
         } else if resets {
             self.database.execute(&format!("DELETE FROM {}", self.rows), &[]).await?;
             self.alter_columns(view, &existing, recorded).await?;
         } else {
             let name = &writer.subscription;
-            let mend = format!("run `lakeview subscription reset {name}`, which empties the table and loads it again");
+            let effect = if self.settings.keeps_history { "keeps the history" } else { "empties the table" };
+            let mend = format!("run `lakeview subscription reset {name}`, which {effect} and loads all files again");
             self.check_columns(view, &existing, recorded, &mend)?;
         }
-        self.has_rows = has_rows && !resets;
         self.state.is_staging &= self.settings.after_batch.is_some() && !existing.is_empty();
-        if resets && self.state.is_staging {
-            // The rows have moved on, so the ledger is kept: a file that has gone must still be told as removed.
+        if keeps_history || resets && self.state.is_staging {
+            // The rows stay, here or where they have moved to, so the ledger is kept: a file that has gone must still be told as removed.
             let sql = format!("UPDATE {} SET etag = NULL WHERE table_name = $1", self.ledger);
             self.database.execute(&sql, &[&self.name]).await?;
         }
@@ -111,7 +123,7 @@ impl Table {
             }
         }
         match command {
-            Some(Command::Distribute) if seeds => self.seed_ledger(view).await?,
+            Some(Command::Distribute | Command::Reset { .. }) if seeds => self.seed_ledger(view).await?,
             Some(Command::Repair(files)) => self.distrust(files).await?,
             _ => {}
         }
@@ -144,7 +156,9 @@ impl Table {
                 self.fence
             ),
         };
-        self.database.execute(&sql, &[&writer.subscription, &writer.lake, &columns, &writer.token, &self.name]).await?;
+        self.database
+            .execute(&sql, &[&writer.subscription, writer.lake.id(), &columns, &writer.token, &self.name])
+            .await?;
         // Noted before the commit, which may succeed and still report a failure.
         writer.epoch = Some(epoch);
         Ok(())
@@ -164,9 +178,13 @@ impl Table {
             Some(fence) if fence.token != writer.token && writer.epoch.is_some_and(|own| fence.epoch >= own) => {
                 return Err(TargetError::FenceLost(table.to_string()));
             }
-            Some(fence) if fence.lake != writer.lake && has_rows && !reset => format!(
-                "the table {table} follows the lake {}, not {}; mend the source's lake, or run `lakeview subscription reset {}`",
-                fence.lake, writer.lake, writer.subscription
+            Some(fence) if !writer.lake.is_stored_as(&fence.lake) && has_rows && !reset => format!(
+                "the table {table} follows the lake {}, not {}; mend the source's lake, or run `lakeview subscription reset {}`, \
+                 or if only its server's address has changed, put the new one into the column lake of {}",
+                fence.lake,
+                writer.lake.id(),
+                writer.subscription,
+                self.fence
             ),
             _ => return Ok(()),
         };

@@ -74,8 +74,22 @@ impl Table {
         if self.state.is_staging {
             return Ok(files.iter().map(|file| file.to_string()).collect());
         }
-        let sql = format!("SELECT DISTINCT \"{FILE_COLUMN}\" FROM {} AND \"{FILE_COLUMN}\"", self.latest_rows());
-        Ok(self.database.query_among(&sql, &[], files).await?.into_iter().filter_map(|mut row| row[0].take()).collect())
+        let rows = if self.database.dialect().stores_columns() {
+            let sql = format!(
+                "SELECT DISTINCT \"{FILE_COLUMN}\", \"{TYPE}\" FROM {} AND \"{FILE_COLUMN}\"",
+                self.latest_rows()
+            );
+            self.database.query_among(&sql, &[], files).await?
+        } else {
+            // One step down the key for each file, however long its history.
+            let sql = format!(
+                "SELECT \"{FILE_COLUMN}\", \"{TYPE}\" FROM {} WHERE \"{FILE_COLUMN}\" = $1 ORDER BY \"{SEQUENCE}\" DESC LIMIT 1",
+                self.rows
+            );
+            self.database.query_each(&sql, files).await?
+        };
+        let live = rows.into_iter().filter(|row| row[1].as_deref() != Some(DELETED));
+        Ok(live.filter_map(|mut row| row[0].take()).collect())
     }
 
     /// What follows `FROM`, for the rows that should equal the lake's. It ends in a condition.

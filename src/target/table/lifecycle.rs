@@ -22,7 +22,9 @@ pub enum Command {
     Distribute,
     Suspend,
     Resume,
-    Reset,
+    Reset {
+        discards_history: bool,
+    },
     /// Write these files again, whatever the ledger says.
     Repair(Vec<String>),
 }
@@ -60,6 +62,7 @@ impl Phase {
         }
     }
 
+    /// `has_rows` is of the table as the command leaves it.
     pub(super) fn after(
         self,
         command: Option<&Command>,
@@ -70,7 +73,7 @@ impl Phase {
         use Phase::*;
         let refused = |why: String| Err(TargetError::Unfit(why));
         Ok(match (command, self) {
-            (Some(Command::Reset), _) if starts_by_order => Created,
+            (Some(Command::Reset { .. }), _) if starts_by_order && !has_rows => Created,
             (Some(Command::Queue), Queued) => Queued,
             (Some(Command::Queue), _) if has_rows => {
                 return refused(format!(
@@ -78,9 +81,9 @@ impl Phase {
                 ));
             }
             (Some(Command::Queue), _) => Queued,
-            (Some(Command::Reset), _) | (Some(Command::Distribute), Queued) | (Some(Command::Resume), Suspended) => {
-                Following
-            }
+            (Some(Command::Reset { .. }), _)
+            | (Some(Command::Distribute), Queued)
+            | (Some(Command::Resume), Suspended) => Following,
             (Some(Command::Suspend), Following | Suspended) => Suspended,
             (None, _) | (_, Following) => self,
             (Some(_), _) => return refused(self.explain(name)),
@@ -160,7 +163,8 @@ mod tests {
         };
         assert_eq!(after(Created, Queue, false), Ok(Queued));
         assert_eq!(after(Queued, Distribute, true), Ok(Following));
-        assert_eq!(after(Suspended, Reset, true), Ok(Created));
+        assert_eq!(after(Suspended, Reset { discards_history: false }, false), Ok(Created));
+        assert_eq!(after(Suspended, Reset { discards_history: false }, true), Ok(Following));
         assert!(after(Created, Distribute, false).unwrap_err().contains("subscription queue s"));
         assert!(after(Queued, Resume, true).unwrap_err().contains("subscription distribute s"));
         assert!(after(Following, Queue, true).unwrap_err().contains("has rows"));

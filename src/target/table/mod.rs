@@ -2,6 +2,7 @@
 
 mod apply;
 mod claim;
+mod columns;
 mod history;
 mod inspect;
 mod lifecycle;
@@ -149,6 +150,11 @@ impl Target for Table {
 
     async fn rejects(&mut self) -> Result<u64> {
         self.count(&self.rejects.clone()).await
+    }
+
+    async fn is_reject(&mut self, file: &str) -> Result<bool> {
+        let sql = format!("SELECT file FROM {} WHERE table_name = $1 AND file", self.rejects);
+        Ok(!self.database.query_among(&sql, &[&self.name], &[file]).await?.is_empty())
     }
 }
 

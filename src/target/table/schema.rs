@@ -1,9 +1,8 @@
-//! Makes the tables, and keeps a table's columns those of its view.
+//! Makes the tables, and checks that a table's columns are those of its view.
 
 use std::collections::BTreeMap;
 
 use super::{Table, history, name};
-use crate::target::database::Alteration;
 use crate::target::{Result, TargetError};
 use crate::text::{quote_identifier, sql_name};
 use crate::view::{Datatype, FILE_COLUMN, ROW_COLUMN, View};
@@ -16,7 +15,7 @@ pub type Existing = [(String, String)];
 
 impl Table {
     /// The view's columns, and those of history.
-    fn columns<'a>(&self, view: &'a View) -> Vec<(&'a str, Datatype)> {
+    pub(super) fn columns<'a>(&self, view: &'a View) -> Vec<(&'a str, Datatype)> {
         let added = history::COLUMNS.into_iter().filter(|_| self.settings.keeps_history);
         view.columns.iter().map(|column| (column.name.as_str(), column.datatype)).chain(added).collect()
     }
@@ -95,7 +94,7 @@ impl Table {
         Err(TargetError::Unfit(format!("{problem}; {mend}")))
     }
 
-    fn column_type(&self, (name, datatype): (&str, Datatype)) -> String {
+    pub(super) fn column_type(&self, (name, datatype): (&str, Datatype)) -> String {
         let dialect = self.database.dialect();
         if name == FILE_COLUMN { dialect.own_types().0.into() } else { dialect.column_type(datatype) }
     }
@@ -108,40 +107,11 @@ impl Table {
     }
 
     /// Whether the table's column holds the view's, if it has one of that name.
-    fn fit(&self, (name, datatype): (&str, Datatype), existing: &Existing) -> Option<bool> {
+    pub(super) fn fit(&self, (name, datatype): (&str, Datatype), existing: &Existing) -> Option<bool> {
         let (_, actual) = existing.iter().find(|(own, _)| sql_name(own) == name)?;
         Some(
             actual.eq_ignore_ascii_case(&self.column_type((name, datatype)))
                 || self.database.dialect().holds(actual, datatype),
         )
-    }
-
-    /// Columns that the table's users have added stay, and so do their indexes and grants.
-    pub(super) async fn alter_columns(
-        &mut self,
-        view: &View,
-        existing: &Existing,
-        recorded: Option<&Signature>,
-    ) -> Result<()> {
-        let (wanted, mut changes) = (self.signature(view), Vec::new());
-        for column @ (name, _) in self.columns(view) {
-            let is_as_recorded = recorded.is_none_or(|recorded| recorded.get(name) == wanted.get(name));
-            match self.fit(column, existing) {
-                None => changes.push((name.to_owned(), Alteration::Add(self.column_type(column)))),
-                Some(true) if is_as_recorded => {}
-                Some(_) => changes.push((name.to_owned(), Alteration::Retype(self.column_type(column)))),
-            }
-        }
-        let ours = existing
-            .iter()
-            .map(|(name, _)| sql_name(name))
-            .filter(|name| recorded.is_some_and(|all| all.contains_key(name)));
-        changes.extend(ours.filter(|name| !wanted.contains_key(name)).map(|name| (name, Alteration::Drop)));
-        for (column, change) in changes {
-            for statement in self.database.dialect().alter(&self.rows, &quote_identifier(&column), change) {
-                self.database.execute(&statement, &[]).await?;
-            }
-        }
-        Ok(())
     }
 }

@@ -50,6 +50,7 @@
  * @property {number} removed
  * @property {number} rejects
  * @property {string | null} last_change
+ * @property {boolean} target_answers
  * @property {Reject[]} rejected_files
  * @property {[number, number][]} lag_history Unix time and lag, both in seconds.
  */

@@ -88,7 +88,7 @@ function details(subscription) {
     "Peak lag": duration(Math.max(peak(history), subscription.lag_seconds)),
     "Files loaded": number(subscription.loaded),
     "Files removed": number(subscription.removed),
-    "Last change": changed?.replace(/\.\d+/, "") ?? "None yet",
+    "Last change": changed?.replace(/\.\d+/, "") ?? (subscription.target_answers ? "None yet" : "Unknown"),
     Events: subscription.events ?? "None, only listings",
   }).map(([term, value]) => h("div", {}, h("dt", {}, term), h("dd", {}, value)));
   const rejectList = list("Rejects", rejected, [

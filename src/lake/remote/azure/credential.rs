@@ -3,22 +3,22 @@
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
-use object_store::azure::{AzureAccessKey, AzureCredential, AzureCredentialProvider};
-use object_store::{CredentialProvider, StaticCredentialProvider};
+use object_store::StaticCredentialProvider;
+use object_store::azure::{AzureAccessKey, AzureCredential};
 use percent_encoding::percent_decode_str;
 
 use crate::connection_string::ConnectionString;
 use crate::identity::{Identity, Tokens};
-use crate::lake::remote::Location;
+use crate::lake::remote::{Location, Signer};
 
 /// The key that Microsoft publishes for its emulators.
 const EMULATOR_KEY: &str = "Eby8vdM02xNOcqFlqUwJPLlmEtlCDXJ1OUzFT50uSRZ6IFsuFq2UVErCz4I6tq/K1SZFPTOtr/KBHBeksoGMGw==";
 
-fn fixed(credential: AzureCredential) -> Option<AzureCredentialProvider> {
-    Some(Arc::new(StaticCredentialProvider::new(credential)))
+fn fixed(credential: AzureCredential) -> Signer {
+    Signer::Azure(Some(Arc::new(StaticCredentialProvider::new(credential))))
 }
 
-pub fn shared_access(query: &str) -> anyhow::Result<Option<AzureCredentialProvider>> {
+pub fn shared_access(query: &str) -> anyhow::Result<Signer> {
     // Not form decoding: a + in a signature is a plus.
     let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
     let pairs = query.trim_start_matches('?').split('&').filter_map(|pair| pair.split_once('='));
@@ -30,16 +30,17 @@ pub fn shared_access(query: &str) -> anyhow::Result<Option<AzureCredentialProvid
     Ok(fixed(AzureCredential::SASToken(pairs)))
 }
 
-/// `None` means that requests go unsigned. `connected` tells whether the connection string is for the lake's account.
+/// `connected` tells whether the connection string is for the lake's account.
 pub fn choose(
     location: &Location,
     url_query: Option<&str>,
     connection: Option<&ConnectionString>,
     connected: bool,
     identity: Option<&Identity>,
-) -> anyhow::Result<Option<AzureCredentialProvider>> {
+) -> anyhow::Result<Signer> {
     if let Some(identity) = identity {
-        return Ok(Tokens::new(identity, "https://storage.azure.com")?.map(|tokens| Arc::new(Bearer(tokens)) as _));
+        let tokens = Tokens::new(identity, "https://storage.azure.com")?;
+        return Ok(tokens.map_or(Signer::Azure(None), |tokens| Signer::Entra(Arc::new(tokens))));
     } else if let Some(query) = url_query {
         return shared_access(query);
     }
@@ -65,20 +66,4 @@ pub fn choose(
          lake's URL; or an identity (--identity, or `identity`): managed, workload, service-principal, cli or anonymous",
         location.account
     )
-}
-
-#[derive(Debug)]
-struct Bearer(Tokens);
-
-#[async_trait::async_trait]
-impl CredentialProvider for Bearer {
-    type Credential = AzureCredential;
-
-    async fn get_credential(&self) -> object_store::Result<Arc<AzureCredential>> {
-        let failed = |error: anyhow::Error| object_store::Error::Generic {
-            store: "Entra ID",
-            source: format!("{error:#}").into(),
-        };
-        Ok(Arc::new(AzureCredential::BearerToken(self.0.get().await.map_err(failed)?.text)))
-    }
 }

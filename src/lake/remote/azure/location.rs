@@ -68,6 +68,8 @@ impl Location {
             }
             ("abfs" | "abfss" | "wasb" | "wasbs" | "az" | "azure" | "adl", Some((container, host))) => {
                 let host = if host.contains('.') { host.to_owned() } else { format!("{host}.blob.core.windows.net") };
+                // It stands where a URL has its user, and so a variable there has been percent-encoded.
+                let container = percent_decode_str(container).decode_utf8_lossy();
                 (Some(Service::on_host("https", &host)), format!("{container}/{below}"))
             }
             ("abfs" | "abfss" | "az" | "azure" | "adl", None) => (None, rest.to_owned()),
@@ -127,6 +129,7 @@ mod tests {
             "wasbs://main@acct.blob.core.windows.net/FHIR/R 4",
             "https://acct.blob.core.windows.net/main/FHIR/R%204",
             "https://ACCT.dfs.core.windows.net/main/FHIR/R 4/",
+            "abfss://m%61in@acct.dfs.core.windows.net/FHIR/R 4",
             "az://main/FHIR/R 4",
             "abfss://main/FHIR/R 4",
         ] {

@@ -16,6 +16,6 @@ pub(super) fn locate(
 ) -> anyhow::Result<(Location, Signer)> {
     let (url, query) = written.split_once('?').map_or((written, None), |(url, query)| (url, Some(query)));
     let (location, connected) = Location::parse(url, connection)?;
-    let credential = credential::choose(&location, query, connection, connected, identity)?;
-    Ok((location, Signer::Azure(credential)))
+    let signer = credential::choose(&location, query, connection, connected, identity)?;
+    Ok((location, signer))
 }
