@@ -74,7 +74,9 @@ fn date_patterns_and_their_values() {
         let plan = std::sync::Arc::new(Plan::new(view.into(), vec![0]));
         let read = |_: &u32| {
             let json = serde_json::Value::from(damaged(random, &[value])).to_string();
-            Extractor::new(plan.clone()).json(json.as_bytes(), Position::BetweenValues, true).is_ok()
+            Extractor::new(plan.clone())
+                .json(json.as_bytes(), Position::BetweenValues, true, &mut crate::extract::keep_all)
+                .is_ok()
         };
         (0..20).filter(read).count() > 0
     });

@@ -66,7 +66,7 @@ impl Choice {
         let Ok(view) = View::parse("tried".as_ref(), &view) else { return false };
         let lines: String = texts.iter().map(|text| quoted(text) + "\n").collect();
         Extractor::new(Arc::new(Plan::new(Arc::new(view), vec![0])))
-            .json(lines.as_bytes(), Position::BetweenValues, true)
+            .json(lines.as_bytes(), Position::BetweenValues, true, &mut crate::extract::keep_all)
             .is_ok()
     }
 }

@@ -62,12 +62,8 @@ impl Arguments {
                 (config.catalog(private)?, config.query_memory()?, config.cluster()?)
             }
         };
-        let resources = Resources {
-            cache: None,
-            query_memory: self.query_memory.unwrap_or(query_memory),
-            query_time: None,
-            cluster,
-        };
+        let resources =
+            Resources { query_memory: self.query_memory.unwrap_or(query_memory), cluster, ..Resources::default() };
         Ok(Engine::new(Arc::new(catalog), resources))
     }
 }

@@ -26,6 +26,8 @@ pub struct File {
     pub cache: Option<Setting>,
     /// What one query may hold before it spills to disk. The default is 256MB.
     pub query_memory: Option<Setting>,
+    /// What all running queries may hold together. The default is "2GB", or twice query_memory if that is more.
+    pub total_query_memory: Option<Setting>,
     /// Each is a lake with its views, and a schema in SQL.
     #[serde(default)]
     pub sources: BTreeMap<String, Source>,

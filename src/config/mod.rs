@@ -22,12 +22,14 @@ pub use values::{parse_duration, parse_size};
 use crate::catalog::{Catalog, Source};
 use crate::lake::{Identity, Lake, LakeSettings};
 use crate::read::Cache;
-use crate::sql::Resources;
+use crate::sql::{Resources, SharedMemory};
 use crate::text::{did_you_mean, line_at, read_text, sql_name};
 
 pub const DEFAULT_FILE: &str = "lakeview.toml";
 pub const DEFAULT_STATE: &str = ".lakeview";
 pub const DEFAULT_QUERY_MEMORY: usize = 256 << 20;
+/// Or twice `query_memory`, if that is more.
+const DEFAULT_TOTAL_QUERY_MEMORY: usize = 2 << 30;
 const DEFAULT_CACHE: usize = 512 << 20;
 
 pub struct Config {
@@ -115,9 +117,13 @@ impl Config {
     /// For the queries of an agent or a worker.
     pub fn resources(&self) -> Result<Resources> {
         let cache = self.optional("cache", &self.file.cache, parse_size)?.unwrap_or(DEFAULT_CACHE);
+        let query_memory = self.query_memory()?;
+        let total = self.optional("total_query_memory", &self.file.total_query_memory, parse_size)?;
+        let total = total.unwrap_or(DEFAULT_TOTAL_QUERY_MEMORY.max(query_memory.saturating_mul(2)));
         Ok(Resources {
             cache: (cache > 0).then(|| Arc::new(Cache::new(cache))),
-            query_memory: self.query_memory()?,
+            query_memory,
+            total_memory: Arc::new(SharedMemory::new(total)),
             query_time: self.optional("query_time", &self.file.limits.query_time, parse_duration)?,
             cluster: None,
         })

@@ -201,7 +201,12 @@ impl Access {
         prepare: impl FnOnce(Session) -> F,
     ) -> Result<Session, SqlError> {
         let make = || async {
-            let share = account.share.get_or_try_init(|| async { Share::new(self.limits.queries_per_user) }).await;
+            let share = account
+                .share
+                .get_or_try_init(|| async {
+                    Share::new(self.limits.queries_per_user, &views.engine.resources.total_memory)
+                })
+                .await;
             let share = share.map_err(|error| SqlError::new(IO, format!("cannot start threads: {error}")))?;
             prepare(views.engine.session(&account.user, share.clone())?).await
         };

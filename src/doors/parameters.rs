@@ -23,7 +23,7 @@ fn placeholder(expr: &Expr) -> Option<usize> {
 }
 
 /// The types that the client has declared, and for the rest those that the statement implies.
-pub async fn types(session: &Session, query: &Statement, mut types: Vec<Type>) -> Vec<Type> {
+pub async fn types(session: &Session, query: &Statement, mut types: Vec<Type>) -> Result<Vec<Type>, SqlError> {
     let _ = visit_expressions(query, |expr| {
         if let Some(index) = placeholder(expr).filter(|index| *index >= types.len()) {
             types.resize(index + 1, Type::UNKNOWN);
@@ -31,12 +31,12 @@ pub async fn types(session: &Session, query: &Statement, mut types: Vec<Type>) -
         ControlFlow::<()>::Continue(())
     });
     if types.contains(&Type::UNKNOWN) {
-        let implied = session.parameter_types(query).await;
+        let implied = session.parameter_types(query.clone()).await?;
         for (kind, number) in types.iter_mut().zip(1..).filter(|(kind, _)| **kind == Type::UNKNOWN) {
             *kind = implied.get(&number).map_or(Type::UNKNOWN, wire_type);
         }
     }
-    types
+    Ok(types)
 }
 
 pub fn declared(written: &DataType) -> Type {

@@ -79,6 +79,13 @@ pub struct Refusal {
     value: Option<String>,
 }
 
+impl Refusal {
+    /// For a path that could not be evaluated. That is no bad value, so no column makes a NULL of it.
+    pub fn of_path(problem: &str) -> Box<Self> {
+        Box::new(Self { problem: problem.into(), value: None })
+    }
+}
+
 pub struct Builder {
     column: Column,
     values: Values,

@@ -2,6 +2,8 @@
 //!
 //! Text is not copied. A slot points into the bytes that were walked or, where those had to be decoded, into a side buffer.
 
+use std::cell::Cell;
+
 use foldhash::{HashMap, HashMapExt};
 
 use super::value::Typed;
@@ -14,6 +16,13 @@ pub const SIDE: u32 = 1 << 31;
 
 /// A document for which a view keeps more slots than this, a gigabyte of them, is refused.
 pub const MAX_SLOTS: usize = 1 << 26;
+
+/// One evaluation of a path may take so many steps, and `STEPS_PER_SLOT` more for each value that is kept. Each `..`
+/// multiplies them by the document's depth.
+const MOST_STEPS: i64 = 1 << 28;
+const STEPS_PER_SLOT: i64 = 256;
+/// And it may find so many nodes more than there are.
+const MOST_REPEATS: usize = 1 << 22;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Span {
@@ -73,6 +82,7 @@ pub struct Frames {
     pub side: Vec<u8>,
     /// Whether an escape was half of a surrogate pair. If none was, the text of every slot is UTF-8.
     pub has_broken_text: bool,
+    steps_left: Cell<i64>,
 }
 
 impl Slot {
@@ -166,7 +176,8 @@ impl Frames {
 
     #[inline]
     pub fn document<'a>(&'a self, source: &'a [u8]) -> Document<'a> {
-        Document { source, slots: &self.slots, side: &self.side, has_broken_text: self.has_broken_text }
+        let Self { slots, side, has_broken_text, steps_left } = self;
+        Document { source, slots, side, has_broken_text: *has_broken_text, steps_left }
     }
 }
 
@@ -177,9 +188,31 @@ pub struct Document<'a> {
     slots: &'a [Slot],
     side: &'a [u8],
     pub has_broken_text: bool,
+    steps_left: &'a Cell<i64>,
 }
 
 impl<'a> Document<'a> {
+    /// Evaluates a path or a filter. `None` if that was cut off, for taking too many steps or finding too many nodes.
+    #[inline(always)]
+    pub fn bounded<T>(&self, evaluate: impl FnOnce() -> T) -> Option<T> {
+        self.steps_left.set(MOST_STEPS + STEPS_PER_SLOT * self.slots.len() as i64);
+        let result = evaluate();
+        (self.steps_left.get() >= 0).then_some(result)
+    }
+
+    /// Tells whether the evaluation may go on.
+    #[inline(always)]
+    pub fn take_steps(&self, steps: usize) -> bool {
+        self.steps_left.update(|left| left - steps as i64);
+        self.steps_left.get() >= 0
+    }
+
+    /// Notes a node that the evaluation has found.
+    #[inline(always)]
+    pub fn gather<T>(&self, finds: &mut Vec<T>, found: T) {
+        if finds.len() < self.slots.len() + MOST_REPEATS { finds.push(found) } else { self.steps_left.set(-1) }
+    }
+
     #[inline(always)]
     pub fn slot(&self, id: SlotId) -> Slot {
         self.slots[id as usize]

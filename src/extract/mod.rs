@@ -19,6 +19,7 @@ mod rows;
 mod tree;
 mod value;
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 pub use builder::{Arrays, Builders};
@@ -31,6 +32,15 @@ pub const MAX_DEPTH: usize = 200;
 
 /// The most that is held in memory at once: one JSON value that cannot be read in parts, or one Avro block.
 pub const MAX_HELD_BYTES: usize = 256 << 20;
+
+/// One document can give any number of rows. This is called every few of them, and may take them out of the builders. If it
+/// breaks, the walk ends with a fault that is not the file's.
+pub type Drain<'a> = &'a mut dyn FnMut(&mut Builders) -> ControlFlow<()>;
+
+/// For a [`Drain`], where rows are known to be few.
+pub fn keep_all(_: &mut Builders) -> ControlFlow<()> {
+    ControlFlow::Continue(())
+}
 
 /// Gathers the rows of any number of documents and files. It gets faster as it learns their shapes, so keep it.
 pub struct Extractor {
@@ -61,10 +71,10 @@ impl Extractor {
 
     /// Makes rows of the document that a walker has just put into the frames.
     #[inline]
-    fn finish_document(&mut self, source: &[u8]) -> Result<(), Box<Fault>> {
+    fn finish_document(&mut self, source: &[u8], drain: Drain) -> Result<(), Box<Fault>> {
         if !self.plan.embedded.is_empty() {
             self.parse_embedded(source)?;
         }
-        self.rows.append(&self.plan, &self.frames.document(source))
+        self.rows.append(&self.plan, &self.frames.document(source), drain)
     }
 }

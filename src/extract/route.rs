@@ -140,6 +140,9 @@ impl<F: FnMut(Found)> Search<'_, F> {
             Slot::Object { list, .. } => (list, false),
             _ => return,
         };
+        if !document.take_steps(1 + list.len as usize * segment.selectors.len()) {
+            return;
+        }
         let children = || {
             document.children(list).zip(0..).map(move |((name, frame), index)| Found {
                 frame,

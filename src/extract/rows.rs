@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::Drain;
 use super::builder::{Builders, Refusal};
 use super::fault::{Fault, Place};
 use super::frames::{Document, Slot, SlotId};
@@ -10,6 +11,15 @@ use super::route::{Found, Key, Route};
 use super::value::{Typed, Value, write_json_array};
 use crate::view::path::Selector;
 use crate::view::{Datatype, Several};
+
+const DRAIN_EVERY: u32 = 16;
+const TOO_MANY_STEPS: &str = "a path takes too many steps in this document, or finds the same values too often; \
+                              write it with fewer descendant segments (..)";
+
+#[cold]
+fn too_many_steps() -> Box<Fault> {
+    Fault::new(Place::File, TOO_MANY_STEPS)
+}
 
 pub struct Rows {
     pub builders: Builders,
@@ -22,6 +32,8 @@ pub struct Rows {
     finds: Vec<SlotId>,
     combined: Vec<u8>,
     scratch: Vec<u8>,
+    /// Nodes that levels have found since the drain was called.
+    undrained: u32,
 }
 
 impl Rows {
@@ -36,38 +48,53 @@ impl Rows {
             finds: Vec::new(),
             combined: Vec::new(),
             scratch: Vec::new(),
+            undrained: 0,
         }
     }
 
     #[inline]
-    pub fn append(&mut self, plan: &Plan, document: &Document) -> Result<(), Box<Fault>> {
+    pub fn append(&mut self, plan: &Plan, document: &Document, drain: Drain) -> Result<(), Box<Fault>> {
         match &plan.condition {
-            Some(condition) if !condition.holds(document, 0, 0) => Ok(()),
-            _ => self.descend(plan, document, 0, 0),
+            Some(condition) if !document.bounded(|| condition.holds(document, 0, 0)).ok_or_else(too_many_steps)? => {
+                Ok(())
+            }
+            _ => self.descend(plan, document, 0, 0, drain),
         }
     }
 
     /// Applies the path of the next level to the node of this one.
-    fn descend(&mut self, plan: &Plan, document: &Document, level: usize, frame: SlotId) -> Result<(), Box<Fault>> {
+    fn descend(
+        &mut self,
+        plan: &Plan,
+        document: &Document,
+        level: usize,
+        frame: SlotId,
+        drain: Drain,
+    ) -> Result<(), Box<Fault>> {
         let route = &plan.levels[level];
         // The usual level, such as `$`, leads to one object.
         if let Some(frame) = route.offset().map(|offset| frame + offset)
             && let Slot::Object { .. } = document.slot(frame)
         {
-            return self.enter(plan, document, level + 1, Found { frame, key: Key::AsWritten });
+            return self.enter(plan, document, level + 1, Found { frame, key: Key::AsWritten }, drain);
         }
         let mut finds = std::mem::take(&mut self.level_finds[level]);
         finds.clear();
-        route.select(document, frame, frame, &mut |found| match document.slot(found.frame) {
+        let mut note = |found: Found| match document.slot(found.frame) {
             Slot::Null if route.singular => {}
             Slot::Array { list, .. } if route.singular && plan.view.unwrap => {
                 let elements = document.children(list).zip(0..);
                 finds.extend(elements.map(|((_, frame), index)| Found { frame, key: Key::Index(index) }));
             }
-            _ => finds.push(found),
-        });
+            _ => document.gather(&mut finds, found),
+        };
+        document.bounded(|| route.select(document, frame, frame, &mut note)).ok_or_else(too_many_steps)?;
         for &found in &finds {
-            self.enter(plan, document, level + 1, found)?;
+            self.enter(plan, document, level + 1, found, drain)?;
+            self.undrained = (self.undrained + 1) % DRAIN_EVERY;
+            if self.undrained == 0 && drain(&mut self.builders).is_break() {
+                return Err(Fault::new(Place::File, "the reading was broken off"));
+            }
         }
         if finds.is_empty() && plan.view.outer && (level > 0 || self.stretch.is_none()) {
             self.nodes[level + 1..].fill(None);
@@ -78,12 +105,19 @@ impl Rows {
     }
 
     #[inline(always)]
-    fn enter(&mut self, plan: &Plan, document: &Document, level: usize, node: Found) -> Result<(), Box<Fault>> {
+    fn enter(
+        &mut self,
+        plan: &Plan,
+        document: &Document,
+        level: usize,
+        node: Found,
+        drain: Drain,
+    ) -> Result<(), Box<Fault>> {
         self.nodes[level] = Some(node);
         if level == plan.levels.len() {
             self.row(plan, document)
         } else {
-            self.descend(plan, document, level, node.frame)
+            self.descend(plan, document, level, node.frame, drain)
         }
     }
 
@@ -125,7 +159,11 @@ impl Rows {
             singular = true;
             if let Some(node) = self.nodes[*level] {
                 singular = route.singular;
-                route.select(document, node.frame, node.frame, &mut |found| finds.push(found.frame));
+                let select =
+                    || route.select(document, node.frame, node.frame, &mut |found| document.gather(finds, found.frame));
+                if document.bounded(select).is_none() {
+                    return Err(Refusal::of_path(TOO_MANY_STEPS));
+                }
             }
             if !finds.iter().all(is_null) {
                 break;

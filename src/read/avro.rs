@@ -6,7 +6,7 @@ use super::Stop;
 use super::file::FileRows;
 use super::window::{PIECE_BYTES, Window};
 use crate::extract::avro::{Header, cut_short};
-use crate::extract::{Fault, MAX_HELD_BYTES, Place};
+use crate::extract::{Drain, Extractor, Fault, MAX_HELD_BYTES, Place};
 
 /// A run ends at either bound. Compression can put very many records into few bytes.
 const RUN_RECORDS: u64 = 2048;
@@ -14,7 +14,7 @@ const RUN_BYTES: usize = PIECE_BYTES / 2;
 
 pub fn read(window: &mut Window, file: &mut FileRows) -> Result<(), Stop> {
     let (header, length) = loop {
-        match file.crew().own.avro_header(window.data()).map_err(Stop::Bad)? {
+        match file.crew.own.avro_header(window.data()).map_err(Stop::Bad)? {
             Some(header) => break header,
             None => widen(window, Place::File)?,
         }
@@ -23,7 +23,7 @@ pub fn read(window: &mut Window, file: &mut FileRows) -> Result<(), Stop> {
 
     let mut records = 0;
     loop {
-        let hands = file.crew().hands();
+        let hands = file.crew.hands();
         if window.data().len() < hands * RUN_BYTES {
             window.fill(2 * hands * RUN_BYTES)?;
         }
@@ -36,12 +36,11 @@ pub fn read(window: &mut Window, file: &mut FileRows) -> Result<(), Stop> {
             widen(window, Place::Record(records.saturating_add(1)))?;
             continue;
         };
-        let walked = file
-            .crew()
-            .walk(&runs, |extractor, (range, before)| extractor.avro_blocks(&header, &data[range.clone()], *before));
-        for (result, rows) in walked {
-            result.map_err(Stop::Bad)?;
-            file.append(rows)?;
+        let walk = |extractor: &mut Extractor, (range, before): &(Range<usize>, u64), drain: Drain| {
+            extractor.avro_blocks(&header, &data[range.clone()], *before, drain)
+        };
+        for (run, walked) in runs.iter().zip(file.walk(&runs, &walk)?) {
+            file.accept(walked, run, &walk)?.map_err(Stop::Bad)?;
         }
         window.consume(done);
         file.pass_on_if_full()?;

@@ -1,15 +1,32 @@
 //! Shares the cores: each reading thread keeps to its own file, and borrows the cores that are idle for a large one.
 
+use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 
-use crate::extract::{Arrays, Extractor, Plan};
+use crate::extract::{Arrays, Builders, Drain, Extractor, Plan};
 
 /// The walkers recurse, though only to a bounded depth.
 pub const STACK_BYTES: usize = 16 << 20;
 
 /// Beyond this, reading the file is slower than walking it.
 const MOST_ON_ONE_FILE: usize = 16;
+
+/// Rows that a piece has multiplied to go on their way once they are so many, or have so much text.
+const OVERFULL_ROWS: usize = 256 << 10;
+const OVERFULL_BYTES: usize = 16 << 20;
+
+pub fn is_overfull(rows: &Builders) -> bool {
+    rows.rows() >= OVERFULL_ROWS || rows.bytes() >= OVERFULL_BYTES
+}
+
+/// What has become of a piece.
+pub enum Walked<R> {
+    ByOwn(R),
+    ByHelper(R, Arrays),
+    /// It gives more rows than a helper may hold, and a helper cannot pass them on before those of earlier pieces.
+    GivenUp,
+}
 
 pub static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
 
@@ -59,15 +76,17 @@ impl Crew {
         (1 + CORES.saturating_sub(BUSY.load(Relaxed).max(1))).min(MOST_ON_ONE_FILE)
     }
 
-    /// Walks the pieces in parallel. The first one's rows stay in `own`, and each other's come with its result.
+    /// Walks the pieces in parallel. The first one's rows stay in `own`, unless `drain` takes them.
     pub fn walk<P: Sync, R: Send>(
         &mut self,
         pieces: &[P],
-        walk: impl Fn(&mut Extractor, &P) -> R + Sync,
-    ) -> Vec<(R, Option<Arrays>)> {
+        walk: &(impl Fn(&mut Extractor, &P, Drain) -> R + Sync),
+        drain: Drain,
+        is_wanted: &(impl Fn() -> bool + Sync),
+    ) -> Vec<Walked<R>> {
         let Some((first, others)) = pieces.split_first() else { return Vec::new() };
         if others.is_empty() {
-            return vec![(walk(&mut self.own, first), None)];
+            return vec![Walked::ByOwn(walk(&mut self.own, first, drain))];
         }
         while self.helpers.len() < others.len() {
             self.helpers.push(Extractor::new(self.plan.clone()));
@@ -76,13 +95,18 @@ impl Crew {
         let mut results: Vec<_> = pieces.iter().map(|_| None).collect();
         let (own_result, other_results) = results.split_at_mut(1);
         let help = |((helper, piece), result): ((&mut Extractor, &P), &mut Option<_>)| {
-            let walked = walk(helper, piece);
+            let mut gives_up = false;
+            let walked = walk(helper, piece, &mut |rows| {
+                gives_up = is_overfull(rows) || !is_wanted();
+                if gives_up { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            });
             let rows = helper.rows();
             rows.truncate(rows.rows()); // A fault may have left a row half done.
-            *result = Some((walked, Some(rows.finish())));
+            let rows = rows.finish();
+            *result = Some(if gives_up { Walked::GivenUp } else { Walked::ByHelper(walked, rows) });
         };
         let jobs = self.helpers.iter_mut().zip(others).zip(other_results);
-        let mut lead = || own_result[0] = Some((walk(&mut self.own, first), None));
+        let mut lead = || own_result[0] = Some(Walked::ByOwn(walk(&mut self.own, first, drain)));
         match &*HELPERS {
             Some(pool) => pool.in_place_scope(|scope| {
                 jobs.for_each(|job| scope.spawn(|_| help(job)));

@@ -1,5 +1,6 @@
 //! Packs the rows of many small files into one batch, and passes those of a large file on as they come.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -7,24 +8,29 @@ use std::time::{Duration, Instant};
 use arrow::array::RecordBatch;
 
 use super::cache::Key;
-use super::crew::{Busy, Crew};
+use super::crew::{Busy, Crew, Walked, is_overfull};
 use super::projection::Assembler;
 use super::spool::Spool;
 use super::window::Window;
 use super::{BATCH_ROWS, Chunk, FileResult, Outcome, Shared, Stop, avro, json};
-use crate::extract::Arrays;
+use crate::extract::{Arrays, Builders, Drain, Extractor};
 use crate::lake::{OpenFile, Version};
 
 const BATCH_BYTES: usize = 4 << 20;
 /// How long rows wait for their batch to fill.
 const PATIENCE: Duration = Duration::from_millis(100);
 
-/// One reading thread's batch in the making.
+/// One reading thread's extractors, and its batch in the making.
 pub struct Packer {
-    pub shared: Arc<Shared>,
     crew: Crew,
+    pub batch: OpenBatch,
+}
+
+/// All but the rows, which are in the builders of the crew's own extractor.
+pub struct OpenBatch {
+    pub shared: Arc<Shared>,
     assembler: Assembler,
-    /// The files that are done, whose rows are the first `done_rows` in the crew's own extractor.
+    /// The files that are done, whose rows are the first `done_rows`.
     outcomes: Vec<Outcome>,
     cached_as: Vec<(Option<Key>, u64)>,
     done_rows: usize,
@@ -33,31 +39,39 @@ pub struct Packer {
 
 impl Packer {
     pub fn new(shared: Arc<Shared>) -> Self {
-        Self {
-            crew: Crew::new(shared.request.projection.plan.clone()),
+        let crew = Crew::new(shared.request.projection.plan.clone());
+        let batch = OpenBatch {
             assembler: Assembler::new(shared.request.projection.clone()),
             shared,
             outcomes: Vec::new(),
             cached_as: Vec::new(),
             done_rows: 0,
             since: Instant::now(),
-        }
+        };
+        Self { crew, batch }
     }
 
     /// After a `Stop` the file has left no rows behind, unless `passed_on` has been set.
     pub fn read(&mut self, path: &str, file: OpenFile, buffer: &mut Vec<u8>, passed_on: &mut bool) -> Result<(), Stop> {
-        let key = self.shared.cache.as_ref().and_then(|cache| cache.key(path, &file.version));
-        let for_cache = key.map(|_| (Vec::new(), 0));
-        let mut rows =
-            FileRows { packer: self, path, version: &file.version, moved: 0, held: Spool::default(), key, for_cache };
+        let key = self.batch.shared.cache.as_ref().and_then(|cache| cache.key(path, &file.version));
+        let outlet = Outlet {
+            batch: &mut self.batch,
+            path,
+            version: &file.version,
+            moved: 0,
+            held: Spool::default(),
+            key,
+            for_cache: key.map(|_| (Vec::new(), 0)),
+        };
+        let mut rows = FileRows { crew: &mut self.crew, outlet };
         let read = Window::open(file.content, buffer).and_then(|mut window| match window.is_avro() {
             true => avro::read(&mut window, &mut rows),
             false => json::read(&mut window, &mut rows),
         });
-        *passed_on = rows.moved > 0 && !rows.packer.shared.request.whole_files;
-        let read = read.and_then(|()| rows.finish());
+        *passed_on = rows.outlet.moved > 0 && !rows.outlet.batch.shared.request.whole_files;
+        let read = read.and_then(|()| rows.outlet.finish(rows.crew.own.rows()));
         if read.is_err() {
-            self.crew.own.rows().truncate(self.done_rows);
+            self.crew.own.rows().truncate(self.batch.done_rows);
         }
         read
     }
@@ -65,24 +79,30 @@ impl Packer {
     /// Notes how a file ended.
     pub fn end_file(&mut self, path: String, result: FileResult) -> Result<(), Stop> {
         let is_urgent =
-            matches!(result, FileResult::Bad(..) | FileResult::Failed(_)) && !self.shared.request.whole_files;
-        self.outcomes.push(Outcome { path, result });
-        if is_urgent || self.is_full() || self.outcomes.len() >= BATCH_ROWS || self.since.elapsed() > PATIENCE {
+            matches!(result, FileResult::Bad(..) | FileResult::Failed(_)) && !self.batch.shared.request.whole_files;
+        self.batch.outcomes.push(Outcome { path, result });
+        if is_urgent || self.batch.is_due(self.crew.own.rows()) || self.batch.outcomes.len() >= BATCH_ROWS {
             self.flush()?;
         }
         Ok(())
     }
 
-    fn is_full(&mut self) -> bool {
-        let rows = self.crew.own.rows();
+    /// Between files.
+    pub fn flush(&mut self) -> Result<(), Stop> {
+        self.batch.flush(self.crew.own.rows()).map(drop)
+    }
+}
+
+impl OpenBatch {
+    fn is_due(&self, rows: &Builders) -> bool {
         // Small batches let all threads see soon that a limit has been reached.
         let most_rows = self.shared.request.limit.map_or(BATCH_ROWS, |limit| (limit / 16).clamp(1, BATCH_ROWS));
-        rows.rows() >= most_rows || rows.bytes() >= BATCH_BYTES
+        rows.rows() >= most_rows || rows.bytes() >= BATCH_BYTES || self.since.elapsed() > PATIENCE
     }
 
     /// Sends the files that are done, and returns the rows that come after theirs.
-    pub fn flush(&mut self) -> Result<Arrays, Stop> {
-        let mut all = self.crew.own.rows().finish();
+    fn flush(&mut self, rows: &mut Builders) -> Result<Arrays, Stop> {
+        let mut all = rows.finish();
         self.shared.prepare_to_keep(&mut all);
         let done_rows = std::mem::take(&mut self.done_rows);
         self.since = Instant::now();
@@ -109,7 +129,66 @@ impl Packer {
 
 /// The rows of the file that is being read.
 pub struct FileRows<'a> {
-    packer: &'a mut Packer,
+    pub crew: &'a mut Crew,
+    outlet: Outlet<'a>,
+}
+
+impl FileRows<'_> {
+    pub fn rows(&mut self) -> u64 {
+        self.outlet.moved + (self.crew.own.rows().rows() - self.outlet.batch.done_rows) as u64
+    }
+
+    pub fn check_wanted(&self) -> Result<(), Stop> {
+        self.outlet.batch.shared.check_wanted()
+    }
+
+    /// Walks the pieces in parallel. The first one's rows are the file's at once, and go on their way as they multiply.
+    /// Each other's are the file's only once they are given to `accept`.
+    pub fn walk<P: Sync, R: Send>(
+        &mut self,
+        pieces: &[P],
+        walk: &(impl Fn(&mut Extractor, &P, Drain) -> R + Sync),
+    ) -> Result<Vec<Walked<R>>, Stop> {
+        let shared = self.outlet.batch.shared.clone();
+        let mut stop = None;
+        let mut drain = |rows: &mut Builders| {
+            stop = if is_overfull(rows) { self.outlet.pass_on_own(rows) } else { shared.check_wanted() }.err();
+            if stop.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        };
+        let walked = self.crew.walk(pieces, walk, &mut drain, &|| shared.check_wanted().is_ok());
+        stop.map_or(Ok(walked), Err)
+    }
+
+    /// Adds a piece's rows after all those so far, unless it has failed. One that a helper has given up is walked now.
+    pub fn accept<P: Sync, T: Send, E: Send>(
+        &mut self,
+        walked: Walked<Result<T, E>>,
+        piece: &P,
+        walk: &(impl Fn(&mut Extractor, &P, Drain) -> Result<T, E> + Sync),
+    ) -> Result<Result<T, E>, Stop> {
+        match walked {
+            Walked::ByHelper(Ok(result), mut rows) => {
+                self.outlet.batch.shared.prepare_to_keep(&mut rows);
+                self.outlet.pass_on_own(self.crew.own.rows())?;
+                self.outlet.pass_on(rows).map(|()| Ok(result))
+            }
+            Walked::ByOwn(result) | Walked::ByHelper(result, _) => Ok(result),
+            Walked::GivenUp => {
+                let walked = self.walk(std::slice::from_ref(piece), walk)?.remove(0);
+                self.accept(walked, piece, walk)
+            }
+        }
+    }
+
+    pub fn pass_on_if_full(&mut self) -> Result<(), Stop> {
+        let rows = self.crew.own.rows();
+        if self.outlet.batch.is_due(rows) { self.outlet.pass_on_own(rows) } else { self.check_wanted() }
+    }
+}
+
+/// Where the rows of the file that is being read go.
+struct Outlet<'a> {
+    batch: &'a mut OpenBatch,
     path: &'a str,
     version: &'a Version,
     /// How many have left the extractor. With `whole_files` they wait in `held` for the file's end.
@@ -120,37 +199,9 @@ pub struct FileRows<'a> {
     for_cache: Option<(Vec<Arrays>, usize)>,
 }
 
-impl FileRows<'_> {
-    pub fn crew(&mut self) -> &mut Crew {
-        &mut self.packer.crew
-    }
-
-    pub fn rows(&mut self) -> u64 {
-        self.moved + (self.packer.crew.own.rows().rows() - self.packer.done_rows) as u64
-    }
-
-    pub fn check_wanted(&self) -> Result<(), Stop> {
-        self.packer.shared.check_wanted()
-    }
-
-    /// Adds a helper's rows, after all those so far.
-    pub fn append(&mut self, rows: Option<Arrays>) -> Result<(), Stop> {
-        let Some(mut rows) = rows else { return Ok(()) };
-        self.packer.shared.prepare_to_keep(&mut rows);
-        self.pass_on_own()?;
-        self.pass_on(rows)
-    }
-
-    pub fn pass_on_if_full(&mut self) -> Result<(), Stop> {
-        if self.packer.is_full() || self.packer.since.elapsed() > PATIENCE {
-            self.pass_on_own()
-        } else {
-            self.check_wanted()
-        }
-    }
-
-    fn pass_on_own(&mut self) -> Result<(), Stop> {
-        let own = self.packer.flush()?;
+impl Outlet<'_> {
+    fn pass_on_own(&mut self, rows: &mut Builders) -> Result<(), Stop> {
+        let own = self.batch.flush(rows)?;
         self.pass_on(own)
     }
 
@@ -158,37 +209,36 @@ impl FileRows<'_> {
         if content.rows == 0 {
             return Ok(());
         }
-        let packer = &mut *self.packer;
-        packer.assembler.note(self.path, self.version, self.moved, content.rows).map_err(Stop::Bad)?;
-        let batch = packer.assembler.assemble(&content);
+        let open = &mut *self.batch;
+        open.assembler.note(self.path, self.version, self.moved, content.rows).map_err(Stop::Bad)?;
+        let batch = open.assembler.assemble(&content);
         self.moved += content.rows as u64;
         if let Some((batches, bytes)) = &mut self.for_cache {
-            *bytes += content.bytes();
+            *bytes += content.bytes() + size_of::<Arrays>();
             batches.push(content);
         }
-        self.for_cache
-            .take_if(|(_, bytes)| packer.shared.cache.as_ref().is_none_or(|cache| !cache.has_room_for(*bytes)));
-        match packer.shared.request.whole_files {
-            true => self.held.push(batch).map_err(Stop::spooling),
-            false => packer.send(batch, Vec::new()),
+        self.for_cache.take_if(|(_, bytes)| open.shared.cache.as_ref().is_none_or(|cache| !cache.has_room_for(*bytes)));
+        match open.shared.request.whole_files {
+            true => self.held.push(batch).map_err(Stop::spooling).and_then(|()| open.shared.check_wanted()),
+            false => open.send(batch, Vec::new()),
         }
     }
 
-    fn finish(mut self) -> Result<(), Stop> {
+    fn finish(mut self, rows: &mut Builders) -> Result<(), Stop> {
         if self.moved == 0 {
-            let (rows, packer) = (self.rows() as usize, self.packer);
-            packer.assembler.note(self.path, self.version, 0, rows).map_err(Stop::Bad)?;
-            packer.done_rows += rows;
-            if packer.shared.cache.is_some() {
-                packer.cached_as.push((self.key, packer.done_rows as u64));
+            let open = self.batch;
+            open.assembler.note(self.path, self.version, 0, rows.rows() - open.done_rows).map_err(Stop::Bad)?;
+            open.done_rows = rows.rows();
+            if open.shared.cache.is_some() {
+                open.cached_as.push((self.key, open.done_rows as u64));
             }
             return Ok(());
         }
-        self.pass_on_own()?;
-        if let (Some(cache), Some((batches, _))) = (&self.packer.shared.cache, self.for_cache) {
+        self.pass_on_own(rows)?;
+        if let (Some(cache), Some((batches, _))) = (&self.batch.shared.cache, self.for_cache) {
             cache.insert(batches, &[(self.key, self.moved)]);
         }
         let mut held = self.held.finish();
-        held.try_for_each(|batch| self.packer.send(batch.map_err(Stop::spooling)?, Vec::new()))
+        held.try_for_each(|batch| self.batch.send(batch.map_err(Stop::spooling)?, Vec::new()))
     }
 }

@@ -12,7 +12,7 @@ use super::Stop;
 use super::file::FileRows;
 use super::window::{PIECE_BYTES, Window};
 use crate::extract::json::{Outline, Position, Stretch, count_lines};
-use crate::extract::{Extractor, Fault, MAX_HELD_BYTES, Place};
+use crate::extract::{Drain, Extractor, Fault, MAX_HELD_BYTES, Place};
 
 /// A longer document is read in two passes, so that memory stays flat.
 const WHOLE_DOCUMENT_BYTES: usize = 8 << 20;
@@ -82,24 +82,25 @@ fn placed(mut fault: Box<Fault>, data: &[u8], line: u64) -> Stop {
 impl Reader<'_, '_, '_> {
     /// Reads the whole documents of one window. `false` if the first document does not fit into it.
     fn round(&mut self, least: usize) -> Result<bool, Stop> {
-        let hands = if self.lead_in.is_some() { self.file.crew().hands() } else { 1 };
+        let hands = if self.lead_in.is_some() { self.file.crew.hands() } else { 1 };
         self.window.fill(least.max(if hands > 1 { hands * PIECE_BYTES } else { 0 }))?;
         let (data, ends_file) = (self.window.data(), self.window.ends_file());
         let pieces = self.cut(data, hands);
-        let walked = self.file.crew().walk(&pieces, |extractor, (range, position)| {
+        let walk = |extractor: &mut Extractor, (range, position): &(Range<usize>, Position), drain: Drain| {
             let (piece, is_last) = (&data[range.clone()], ends_file && range.end == data.len());
-            let reach = extractor.json(piece, *position, is_last)?;
+            let reach = extractor.json(piece, *position, is_last, drain)?;
             Ok((reach, if is_last { 0 } else { reach.lines.unwrap_or_else(|| count_lines(&piece[..reach.bytes])) }))
-        });
+        };
+        let walked = self.file.walk(&pieces, &walk)?;
 
         let mut done = 0;
-        for ((range, position), (result, rows)) in pieces.into_iter().zip(walked) {
-            if (range.start, position) != (done, self.position) {
+        for (cut @ (range, position), walked) in pieces.iter().zip(walked) {
+            if (range.start, *position) != (done, self.position) {
                 break;
             }
-            let piece = &data[range];
+            let piece = &data[range.clone()];
+            let result = self.file.accept(walked, cut, &walk)?;
             let (reach, lines) = result.map_err(|fault| placed(fault, piece, self.line))?;
-            self.file.append(rows)?;
             (done, self.position, self.line) = (done + reach.bytes, reach.position, self.line + lines);
             if let Some(start) = reach.last_document.filter(|_| !ends_file) {
                 self.lead_in = LeadIn::of(piece, start).or(self.lead_in.take());
@@ -126,7 +127,7 @@ impl Reader<'_, '_, '_> {
 
     fn huge_document(&mut self) -> Result<(), Stop> {
         let in_array = self.position != Position::BetweenValues;
-        let mut outline = Outline::new(self.file.crew().plan.clone(), in_array);
+        let mut outline = Outline::new(self.file.crew.plan.clone(), in_array);
         let mut elements = tempfile::tempfile().map_err(Stop::spooling)?;
         while !outline.is_complete() {
             let (data, mut aside) = (self.window.data(), Vec::new());
@@ -143,23 +144,25 @@ impl Reader<'_, '_, '_> {
             self.position = Position::AfterElement;
         }
 
-        let walk_stretch = |extractor: &mut Extractor, stretch: &Stretch| {
+        let walk_stretch = |extractor: &mut Extractor, stretch: &Stretch, drain: Drain| {
             let mut bytes = vec![0; stretch.len];
             elements.read_exact_at(&mut bytes, stretch.offset).map_err(Stop::spooling)?;
-            extractor.outlined(&outline, Some((*stretch, &bytes))).map_err(Stop::Bad)
+            extractor.outlined(&outline, Some((*stretch, &bytes)), drain).map_err(Stop::Bad)
         };
         let (rows_before, mut stretches) = (self.file.rows(), outline.stretches());
         while !stretches.is_empty() {
-            let (now, later) = stretches.split_at(self.file.crew().hands().min(stretches.len()));
-            for (result, rows) in self.file.crew().walk(now, walk_stretch) {
-                result?;
-                self.file.append(rows)?;
+            let (now, later) = stretches.split_at(self.file.crew.hands().min(stretches.len()));
+            for (stretch, walked) in now.iter().zip(self.file.walk(now, &walk_stretch)?) {
+                self.file.accept(walked, stretch, &walk_stretch)??;
             }
             self.file.pass_on_if_full()?;
             stretches = later;
         }
         if self.file.rows() == rows_before {
-            self.file.crew().own.outlined(&outline, None).map_err(Stop::Bad)?;
+            let walk_whole =
+                |extractor: &mut Extractor, _: &(), drain: Drain| extractor.outlined(&outline, None, drain);
+            let walked = self.file.walk(&[()], &walk_whole)?.remove(0);
+            self.file.accept(walked, &(), &walk_whole)?.map_err(Stop::Bad)?;
         }
         Ok(())
     }

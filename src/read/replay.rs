@@ -6,7 +6,7 @@ use arrow::array::Array;
 use arrow::compute::interleave;
 
 use super::cache::{Hit, Segment};
-use super::file::Packer;
+use super::file::OpenBatch;
 use super::projection::Assembler;
 use super::{BATCH_ROWS, FileResult, Outcome, Stop};
 use crate::extract::Arrays;
@@ -15,9 +15,9 @@ use crate::lake::{Entry, Version};
 /// A file with this many rows makes a batch of its own, with no copy.
 const OWN_BATCH_ROWS: usize = 512;
 
-pub fn replay(packer: &Packer, hits: Vec<(Entry, Hit)>) -> Result<(), Stop> {
-    let assembler = Assembler::new(packer.shared.request.projection.clone());
-    let mut replay = Replay { packer, assembler, sources: Vec::new(), picks: Vec::new(), outcomes: Vec::new() };
+pub fn replay(batch: &OpenBatch, hits: Vec<(Entry, Hit)>) -> Result<(), Stop> {
+    let assembler = Assembler::new(batch.shared.request.projection.clone());
+    let mut replay = Replay { batch, assembler, sources: Vec::new(), picks: Vec::new(), outcomes: Vec::new() };
     for (Entry { path, version }, hit) in hits {
         let version = version.expect("only a listed version is looked up");
         let result = match replay.file(&path, &version, hit) {
@@ -34,7 +34,7 @@ pub fn replay(packer: &Packer, hits: Vec<(Entry, Hit)>) -> Result<(), Stop> {
 }
 
 struct Replay<'a> {
-    packer: &'a Packer,
+    batch: &'a OpenBatch,
     assembler: Assembler,
     sources: Vec<(Arc<Segment>, Arrays)>,
     /// For each row of the coming batch, its source and its row there.
@@ -44,7 +44,7 @@ struct Replay<'a> {
 
 impl Replay<'_> {
     fn file(&mut self, path: &str, version: &Version, Hit { segment, rows }: Hit) -> Result<(), Stop> {
-        let columns = &self.packer.shared.request.projection.plan.columns;
+        let columns = &self.batch.shared.request.projection.plan.columns;
         if segment.is_one_batch() && rows.len() < OWN_BATCH_ROWS {
             self.assembler.note(path, version, 0, rows.len()).map_err(Stop::Bad)?;
             let source =
@@ -61,7 +61,7 @@ impl Replay<'_> {
             let batch = if segment.is_one_batch() { batch.slice(rows.start, rows.len()) } else { batch };
             self.assembler.note(path, version, first, batch.rows).map_err(Stop::Bad)?;
             first += batch.rows as u64;
-            self.packer.send(self.assembler.assemble(&batch), Vec::new())?;
+            self.batch.send(self.assembler.assemble(&batch), Vec::new())?;
         }
         Ok(())
     }
@@ -70,7 +70,7 @@ impl Replay<'_> {
         if self.outcomes.is_empty() {
             return Ok(());
         }
-        let schema = &self.packer.shared.request.projection.schema;
+        let schema = &self.batch.shared.request.projection.schema;
         let rows = match self.sources.first() {
             None => arrow::array::RecordBatch::new_empty(schema.clone()),
             Some((_, first)) => {
@@ -85,6 +85,6 @@ impl Replay<'_> {
         };
         self.sources.clear();
         self.picks.clear();
-        self.packer.send(rows, std::mem::take(&mut self.outcomes))
+        self.batch.send(rows, std::mem::take(&mut self.outcomes))
     }
 }

@@ -74,7 +74,7 @@ fn spawn(shared: Arc<Shared>, queue: Arc<Mutex<Queue>>, runtime: Handle, is_firs
 impl Worker {
     fn run(&mut self, mut is_first: bool) -> Result<(), Stop> {
         loop {
-            self.packer.shared.check_wanted()?;
+            self.packer.batch.shared.check_wanted()?;
             let taken = self.take();
             let _busy = Busy::new(1);
             let work = match taken {
@@ -83,7 +83,7 @@ impl Worker {
                     self.packer.flush()?;
                     continue;
                 }
-                Taken::NothingMore => return self.packer.flush().map(drop),
+                Taken::NothingMore => return self.packer.flush(),
             };
             if std::mem::take(&mut is_first) {
                 self.alone_since = Some(Instant::now());
@@ -91,7 +91,7 @@ impl Worker {
                 self.start_others();
             }
             match work {
-                Work::Cached(hits) => replay::replay(&self.packer, hits)?,
+                Work::Cached(hits) => replay::replay(&self.packer.batch, hits)?,
                 Work::Fetched(entry, opened, _room) => self.file(entry, opened)?,
                 Work::Open(entry) => {
                     let opened = self.open(&entry);
@@ -118,12 +118,12 @@ impl Worker {
     fn start_others(&mut self) {
         if self.alone_since.take().is_some() {
             (1..*CORES)
-                .for_each(|_| spawn(self.packer.shared.clone(), self.queue.clone(), self.runtime.clone(), false));
+                .for_each(|_| spawn(self.packer.batch.shared.clone(), self.queue.clone(), self.runtime.clone(), false));
         }
     }
 
     fn open(&mut self, entry: &Entry) -> Result<Option<OpenFile>, LakeError> {
-        self.packer.shared.request.lake.open(entry, &mut self.directory, &self.runtime)
+        self.packer.batch.shared.request.lake.open(entry, &mut self.directory, &self.runtime)
     }
 
     fn file(&mut self, entry: Entry, mut opened: Result<Option<OpenFile>, LakeError>) -> Result<(), Stop> {

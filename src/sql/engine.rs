@@ -10,7 +10,7 @@ use tokio::runtime::Handle;
 
 use super::cluster::Cluster;
 use super::scan::ViewTable;
-use super::{Session, Share, SqlError, result, sql_view};
+use super::{Session, Share, SharedMemory, SqlError, result, sql_view};
 use crate::catalog::{Catalog, SqlFile, User};
 use crate::read::Cache;
 
@@ -20,6 +20,8 @@ pub struct Resources {
     pub cache: Option<Arc<Cache>>,
     /// What one query's sorts, joins and aggregates may hold before they spill to disk.
     pub query_memory: usize,
+    /// What all queries together may hold.
+    pub total_memory: Arc<SharedMemory>,
     pub query_time: Option<Duration>,
     pub cluster: Option<Arc<Cluster>>,
 }
@@ -54,7 +56,7 @@ pub(super) type Tables = BTreeMap<(String, String), Result<Arc<Table>, String>>;
 
 pub struct Engine {
     pub catalog: Arc<Catalog>,
-    pub(super) resources: Resources,
+    pub resources: Resources,
     pub(super) tables: Tables,
     /// Why a file is not used, though a table of its name is.
     pub(super) set_aside: BTreeMap<(String, String), String>,

@@ -35,8 +35,8 @@ struct Estimate {
 
 impl Session {
     /// The first line of PostgreSQL's `EXPLAIN`, which is all that `postgres_fdw` reads.
-    pub async fn estimate(&self, plan: &Plan) -> Result<String, SqlError> {
-        let plan = self.context.state().optimize(&plan.logical()?)?;
+    pub async fn estimate(&self, plan: Plan) -> Result<String, SqlError> {
+        let plan = self.planning(async move |session| Ok(session.context.state().optimize(&plan.logical()?)?)).await?;
         let mut views = Vec::new();
         plan.apply_with_subqueries(|node| {
             views.extend(ViewTable::scanned_by(node));

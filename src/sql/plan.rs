@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::ControlFlow;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
@@ -27,6 +28,8 @@ pub struct Plan {
     /// Its names and notes are the client's. The batches have the same types under other names.
     pub schema: SchemaRef,
     pub(super) views: Vec<Arc<ViewTable>>,
+    /// It counts towards the query's time.
+    pub(super) planning_time: Duration,
 }
 
 #[derive(Clone)]
@@ -42,6 +45,14 @@ enum Work {
 }
 
 impl Plan {
+    fn new(work: Work, schema: SchemaRef, views: Vec<Arc<ViewTable>>) -> Self {
+        Self { work, schema, views, planning_time: Duration::ZERO }
+    }
+
+    fn timed(self, started: Instant) -> Self {
+        Self { planning_time: started.elapsed(), ..self }
+    }
+
     /// For one run.
     pub(super) fn logical(&self) -> Computed<LogicalPlan> {
         Ok(match &self.work {
@@ -56,13 +67,17 @@ impl Plan {
 
 impl Session {
     pub async fn plan(&self, statement: Statement) -> Computed<Plan> {
-        check_no_parameters(&statement)?;
-        self.plan_with_parameters(statement).await
+        let started = Instant::now();
+        let planned = self.planning(async move |session| {
+            check_no_parameters(&statement)?;
+            session.plan_with_parameters(statement).await
+        });
+        Ok(planned.await?.timed(started))
     }
 
     /// The columns of a statement that may have parameters.
     pub async fn describe(&self, statement: Statement) -> Computed<SchemaRef> {
-        Ok(self.plan_with_parameters(statement).await?.schema)
+        self.planning(async move |session| Ok(session.plan_with_parameters(statement).await?.schema)).await
     }
 
     /// Each parameter is NULL in it.
@@ -106,11 +121,8 @@ impl Session {
                 }
                 let plan =
                     state.statement_to_plan(datafusion::sql::parser::Statement::Statement(Box::new(statement))).await?;
-                Ok(Plan {
-                    schema: plan.schema().inner().clone(),
-                    work: Work::Listing(Box::new(plan)),
-                    views: Vec::new(),
-                })
+                let schema = plan.schema().inner().clone();
+                Ok(Plan::new(Work::Listing(Box::new(plan)), schema, Vec::new()))
             }
             _ => Err(syntax::read_only()),
         }
@@ -119,7 +131,7 @@ impl Session {
     fn finish(&self, binder: Binder, rows: Bound) -> Computed<(Plan, Vec<Column>)> {
         let output = self.settings.output;
         let (relation, columns) = binder.for_client(rows, |kind| output.type_for(kind))?;
-        Ok((Plan { work: Work::Rows(relation), schema: output.schema(&columns), views: binder.views }, columns))
+        Ok((Plan::new(Work::Rows(relation), output.schema(&columns), binder.views), columns))
     }
 
     fn plan_by(&self, bind: impl FnOnce(&mut Binder) -> Computed<Bound>) -> Computed<(Plan, Vec<Column>)> {
@@ -130,9 +142,18 @@ impl Session {
     }
 
     /// For a door that has no SQL. The query knows the table as `name` and, of a view, reads just these files, if any are given.
-    pub fn plan_on(&self, name: &str, table: &Table, files: Option<Vec<Entry>>, query: &Query) -> Computed<Plan> {
-        self.plan_by(|binder| binder.define(name, table, files).and_then(|()| binder.query(query)))
-            .map(|(plan, _)| plan)
+    pub async fn plan_on(
+        &self,
+        name: &'static str,
+        table: Arc<Table>,
+        files: Option<Vec<Entry>>,
+        query: Query,
+    ) -> Computed<Plan> {
+        let started = Instant::now();
+        let planned = self.planning(async move |session| {
+            session.plan_by(|binder| binder.define(name, &table, files).and_then(|()| binder.query(&query)))
+        });
+        Ok(planned.await?.0.timed(started))
     }
 
     pub(super) fn columns_of(&self, query: &Query) -> Computed<Vec<Column>> {
@@ -151,14 +172,17 @@ impl Session {
 
     /// The types that the statement implies for its parameters, by their numbers. What is wrong with it shows when it is
     /// planned with values.
-    pub async fn parameter_types(&self, statement: &Statement) -> BTreeMap<usize, Type> {
-        let state = self.context.state();
-        let system_tables = system_tables(&state, statement).await.unwrap_or_default();
-        let mut binder = Binder::new(self, &state, system_tables);
-        if let Statement::Query(query) = statement {
-            let _ = binder.query(query);
-        }
-        binder.parameters.into_inner()
+    pub async fn parameter_types(&self, statement: Statement) -> Computed<BTreeMap<usize, Type>> {
+        let implied = self.planning(async move |session| {
+            let state = session.context.state();
+            let system_tables = system_tables(&state, &statement).await.unwrap_or_default();
+            let mut binder = Binder::new(&session, &state, system_tables);
+            if let Statement::Query(query) = &statement {
+                let _ = binder.query(query);
+            }
+            Ok(binder.parameters.into_inner())
+        });
+        implied.await
     }
 }
 

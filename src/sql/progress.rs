@@ -46,9 +46,14 @@ impl Progress {
         self.warnings.lock().1 += more;
     }
 
+    /// The same warning is given once, so one that hides its files does not count them.
     pub(super) fn warn(&self, warning: String) {
         let (kept, more) = &mut *self.warnings.lock();
-        if kept.len() < MOST_WARNINGS { kept.push(warning) } else { *more += 1 }
+        match kept.len() {
+            _ if kept.contains(&warning) => {}
+            ..MOST_WARNINGS => kept.push(warning),
+            _ => *more += 1,
+        }
     }
 
     pub fn take_warnings(&self) -> Vec<String> {

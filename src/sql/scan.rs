@@ -30,12 +30,16 @@ use super::Progress;
 use super::cluster::{Slice, is_spread};
 use super::error::{BAD_DATA, SqlError};
 use super::estimate::Size;
+use super::execution::{hidden_error, hidden_warning};
 use super::prune::{self, Pruner};
+use crate::extract::Fault;
 use crate::lake::{Entry, Lake};
 use crate::read::{self, BATCH_ROWS, Cache, Chunk, FileResult, Projection, Request};
 use crate::view::View;
 
 const PAGE_FILES: usize = 1000;
+/// For one scan, of the bad files that its user is not told of.
+const MOST_LOGGED: usize = 20;
 
 #[derive(Clone)]
 pub struct ViewTable {
@@ -45,6 +49,8 @@ pub struct ViewTable {
     pub view: Arc<View>,
     /// What to read in place of a listing.
     pub(super) files: Option<Arc<[Entry]>>,
+    /// The SQL view through which alone the user may read it.
+    pub(super) hidden_by: Option<String>,
     /// As it was last counted.
     pub(super) size: Arc<Mutex<Option<Size>>>,
     cache: Option<Arc<Cache>>,
@@ -61,11 +67,25 @@ impl ViewTable {
         cache: Option<Arc<Cache>>,
         network: Handle,
     ) -> Self {
-        Self { source: source.into(), name: name.into(), lake, view, files: None, size: Arc::default(), cache, network }
+        Self {
+            source: source.into(),
+            name: name.into(),
+            lake,
+            view,
+            files: None,
+            hidden_by: None,
+            size: Arc::default(),
+            cache,
+            network,
+        }
     }
 
     pub(super) fn of_files(&self, files: Vec<Entry>) -> Self {
         Self { files: Some(files.into()), ..self.clone() }
+    }
+
+    pub(super) fn behind(&self, sql_view: Option<String>) -> Self {
+        Self { hidden_by: sql_view, ..self.clone() }
     }
 
     pub(super) fn scanned_by(node: &LogicalPlan) -> Option<Self> {
@@ -218,9 +238,8 @@ impl ExecutionPlan for LakeScan {
             read::read(request, files.boxed())
         };
         let chunks = futures::stream::once(start).flatten();
-        let batches = chunks.map(move |chunk| {
-            Ok::<_, datafusion::error::DataFusionError>(checked(chunk.map_err(SqlError::from)?, skips, &progress)?)
-        });
+        let mut reporter = Reporter { table: self.table.clone(), progress, hidden_files: 0 };
+        let batches = chunks.map(move |chunk| Result::<_>::Ok(reporter.checked(chunk.map_err(SqlError::from)?)?));
         let batches = batches.map_ok(|batch| futures::stream::iter(slices(batch).map(Ok))).try_flatten();
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.projection.schema.clone(), batches)))
     }
@@ -233,18 +252,43 @@ fn slices(batch: RecordBatch) -> impl Iterator<Item = RecordBatch> {
     (0..rows).step_by(size).map(move |start| batch.slice(start, size.min(rows - start)))
 }
 
-fn checked(chunk: Chunk, skips_bad_files: bool, progress: &Progress) -> Result<RecordBatch, SqlError> {
-    progress.files_read.fetch_add(chunk.outcomes.len() as u64, Relaxed);
-    progress.rows.fetch_add(chunk.rows.num_rows() as u64, Relaxed);
-    for outcome in chunk.outcomes {
-        match outcome.result {
-            FileResult::Read(_) | FileResult::Gone => {}
-            FileResult::Bad(_, fault) if skips_bad_files => {
-                progress.warn(format!("skipped {}", fault.explain(&outcome.path)))
+/// Tells what has become of a scan's files.
+struct Reporter {
+    table: ViewTable,
+    progress: Arc<Progress>,
+    hidden_files: usize,
+}
+
+impl Reporter {
+    fn checked(&mut self, chunk: Chunk) -> Result<RecordBatch, SqlError> {
+        self.progress.files_read.fetch_add(chunk.outcomes.len() as u64, Relaxed);
+        self.progress.rows.fetch_add(chunk.rows.num_rows() as u64, Relaxed);
+        for outcome in chunk.outcomes {
+            match outcome.result {
+                FileResult::Read(_) | FileResult::Gone => {}
+                FileResult::Bad(_, fault) => self.bad_file(&outcome.path, &fault)?,
+                FileResult::Failed(error) => return Err(error.into()),
             }
-            FileResult::Bad(_, fault) => return Err(SqlError::new(BAD_DATA, fault.explain(&outcome.path))),
-            FileResult::Failed(error) => return Err(error.into()),
         }
+        Ok(chunk.rows)
     }
-    Ok(chunk.rows)
+
+    fn bad_file(&mut self, path: &str, fault: &Fault) -> Result<(), SqlError> {
+        let ViewTable { view, hidden_by, .. } = &self.table;
+        let error = SqlError::new(BAD_DATA, fault.explain(path));
+        let Some(sql_view) = hidden_by else {
+            return view.skips_bad_files.then(|| self.progress.warn(format!("skipped {error}"))).ok_or(error);
+        };
+        self.hidden_files += 1;
+        if self.hidden_files <= MOST_LOGGED {
+            tracing::warn!("the SQL view {sql_view} has met a bad file of {}: {}", view.name, fault.redacted(path));
+        }
+        if !view.skips_bad_files {
+            return Err(hidden_error(sql_view, &error));
+        }
+        if self.hidden_files == 1 {
+            self.progress.warn(hidden_warning(sql_view));
+        }
+        Ok(())
+    }
 }

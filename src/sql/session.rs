@@ -27,6 +27,8 @@ pub struct Settings {
     pub is_foreign_server: bool,
 }
 
+/// A clone is the same session. [`Session::fork`] makes another.
+#[derive(Clone)]
 pub struct Session {
     pub context: SessionContext,
     pub progress: Arc<Progress>,
@@ -39,6 +41,15 @@ pub struct Session {
     pub(super) tables: Arc<Tables>,
     /// For SQL views to read.
     pub(super) all_tables: Arc<Tables>,
+}
+
+/// The fault of a SQL view may tell of the views below it, or quote its text.
+fn hide_faults_of_sql_views(tables: &mut Tables, engine: &Engine) {
+    for ((source, name), table) in tables {
+        if table.is_err() && engine.catalog.source(source).is_some_and(|source| source.queries.contains_key(name)) {
+            *table = Err(format!("the view {name} is faulty; ask an admin, whose log has the cause"));
+        }
+    }
 }
 
 impl Session {
@@ -58,6 +69,9 @@ impl Session {
 
         let mut tables = engine.tables.clone();
         tables.retain(|(source, name), _| user.may_read(source, name));
+        if tables.len() < engine.tables.len() {
+            hide_faults_of_sql_views(&mut tables, engine);
+        }
         let schemas = MemoryCatalogProvider::new();
         for source in &engine.catalog.sources {
             let own = tables.iter().filter(|((of, _), _)| *of == source.name);

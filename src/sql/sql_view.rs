@@ -7,6 +7,7 @@ use datafusion::sql::sqlparser::ast::Statement;
 
 use super::engine::{Definition, Tables};
 use super::error::{FAULTY_VIEW, SYNTAX};
+use super::governor::Governor;
 use super::{Engine, Output, Session, Share, SqlError, Table, syntax};
 use crate::catalog::{KEPT, SqlFile, User};
 
@@ -51,9 +52,7 @@ fn plan_in_rounds(engine: &mut Engine, mut files: Vec<(Key, SqlFile)>) -> Vec<(K
             {
                 Ok(table) => _ = engine.tables.insert(key, Ok(Arc::new(table))),
                 Err(error) => {
-                    // The suggestion may name what the view's readers are not allowed to see.
-                    let problem = error.message.split("; did you mean").next().unwrap_or_default();
-                    let fault = format!("{}: {problem}", file.path.display());
+                    let fault = format!("{}: {error}", file.path.display());
                     failed.push((key, file, fault));
                 }
             }
@@ -77,7 +76,7 @@ fn plan(engine: &Engine, (source, name): &Key, file: &SqlFile) -> Result<Table, 
         ));
     }
     let session = Session::new(engine, &User::owner(), Share::unlimited(), Some(source))?;
-    let mut columns = session.columns_of(&query)?;
+    let mut columns = Governor::new(engine.resources.query_memory).run(|| session.columns_of(&query))?;
     columns.iter_mut().filter_map(|column| column.value.origin.as_mut()).for_each(|origin| origin.is_hidden = true);
     let names: Vec<&String> = columns.iter().map(|column| &column.label).collect();
     if let Some((_, twice)) = names.iter().enumerate().find(|(index, name)| names[..*index].contains(name)) {

@@ -6,7 +6,7 @@ use apache_avro::types::Value as Avro;
 use arrow::array::AsArray;
 use jsonpath_rust::JsonPath;
 use lakeview::extract::json::{Outline, Position, count_lines};
-use lakeview::extract::{Extractor, Fault, Plan};
+use lakeview::extract::{Extractor, Fault, Plan, keep_all};
 use lakeview::view::View;
 use rand::prelude::*;
 use serde_json::{Value, json};
@@ -164,7 +164,7 @@ fn extract_in_pieces(extractor: &mut Extractor, text: &[u8], random: &mut StdRng
     let (mut start, mut end, mut position) = (0, 0, Position::BetweenValues);
     while end < text.len() {
         end = text.len().min(end + random.random_range(1..400));
-        let reach = extractor.json(&text[start..end], position, end == text.len())?;
+        let reach = extractor.json(&text[start..end], position, end == text.len(), &mut keep_all)?;
         assert!(reach.lines.is_none_or(|lines| lines == count_lines(&text[start..start + reach.bytes])));
         (start, position) = (start + reach.bytes, reach.position);
     }
@@ -211,10 +211,12 @@ fn a_document_read_in_two_passes_gives_the_rows_of_the_plain_path() {
         }
         let (aside, mut extractor) = (aside.concat(), Extractor::new(view.plan()));
         for &stretch in outline.stretches() {
-            extractor.outlined(&outline, Some((stretch, &aside[stretch.offset as usize..][..stretch.len]))).unwrap();
+            extractor
+                .outlined(&outline, Some((stretch, &aside[stretch.offset as usize..][..stretch.len])), &mut keep_all)
+                .unwrap();
         }
         if extractor.rows().rows() == 0 {
-            extractor.outlined(&outline, None).unwrap();
+            extractor.outlined(&outline, None, &mut keep_all).unwrap();
         }
         assert_eq!(
             rows(&mut extractor),
@@ -286,7 +288,7 @@ fn avro_union(random: &mut StdRng, depth: u32, branches: u32) -> Avro {
 
 fn extract_avro(extractor: &mut Extractor, file: &[u8]) -> Result<(), Box<Fault>> {
     let header = extractor.avro_header(file)?;
-    header.map_or(Ok(()), |(header, length)| extractor.avro_blocks(&header, &file[length..], 0))
+    header.map_or(Ok(()), |(header, length)| extractor.avro_blocks(&header, &file[length..], 0, &mut keep_all))
 }
 
 #[test]

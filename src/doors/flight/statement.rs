@@ -84,7 +84,7 @@ impl Statement {
     /// The columns, and the parameters, as they seem before any value is known.
     pub async fn describe(&self, session: &Session) -> Result<(SchemaRef, Schema), SqlError> {
         let query = self.parse()?;
-        let types = parameters::types(session, &query, Vec::new()).await;
+        let types = parameters::types(session, &query, Vec::new()).await?;
         let mut fields = Vec::new();
         for (kind, number) in types.iter().zip(1..) {
             let kind =

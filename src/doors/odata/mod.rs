@@ -6,6 +6,7 @@ mod expression;
 mod model;
 mod options;
 mod pages;
+mod results;
 mod tokens;
 
 use std::path::PathBuf;
@@ -27,7 +28,8 @@ use entities::{Entities, Feed, Writer, in_url};
 use expression::Parser;
 use model::EntitySet;
 use options::{Format, Metadata, Options};
-use pages::{DEFAULT_PAGE_ROWS, Heading, Paged, Results};
+use pages::{DEFAULT_PAGE_ROWS, Heading, Paged};
+use results::Results;
 use tokens::{malformed, unsupported};
 
 use super::{Access, http as web};
@@ -35,7 +37,7 @@ use crate::read::{ReadError, Spool};
 use crate::sql::error::{NO_DATA, NO_SUCH_TABLE};
 use crate::sql::{Rows, Session, SqlError};
 
-const SWEEP_EVERY: Duration = Duration::from_secs(10);
+const SWEEP_EVERY: Duration = Duration::from_secs(5);
 
 struct Service {
     access: Arc<Access>,
@@ -52,7 +54,7 @@ pub fn router(access: Arc<Access>, directory: PathBuf, trusts_proxy: bool) -> (R
     (router, async move {
         loop {
             tokio::time::sleep(SWEEP_EVERY.min(service.results.lifetime)).await;
-            service.results.sweep();
+            service.results.sweep().await;
             tokio::task::block_in_place(|| service.deltas.sweep("", usize::MAX));
         }
     })
@@ -170,7 +172,7 @@ impl Call<'_> {
     async fn entity(self, key: &str) -> Result<Response, SqlError> {
         let Self { session, set, options, .. } = &self;
         let condition = Parser::new(key, set, &options.selection.aliases)?.key()?;
-        let feed = self.writer(self.format)?.feed(options.rows(session, set, None, Some(condition), true)?);
+        let feed = self.writer(self.format)?.feed(options.rows(session, set, None, Some(condition), true).await?);
         let found = feed.try_filter(|entities| std::future::ready(!entities.ends.is_empty())).try_next().await?;
         let entity =
             found.ok_or_else(|| SqlError::new(NO_DATA, format!("{} has no entity with this key", set.name)))?;
@@ -203,7 +205,7 @@ impl Call<'_> {
             Some(view) => Some(deltas.track(self.user, view, selection, earlier).await?).unzip(),
             None => (None, None),
         };
-        let mut rows = options.rows(session, set, files, selection.condition(set)?, tracker.is_none())?;
+        let mut rows = options.rows(session, set, files, selection.condition(set)?, tracker.is_none()).await?;
         let count = match (options.counts, is_limited) {
             (false, _) => None,
             (true, true) => Some(selection.count(session, set).await?),
@@ -224,7 +226,7 @@ impl Call<'_> {
         let heading = Heading { url, context, count, delta_token, format: self.format, page_rows: DEFAULT_PAGE_ROWS };
         let mut result = Paged::new(heading, feed, session.progress.clone());
         let first = page(&mut result, 0, options).await?;
-        self.service.results.keep(self.user, result);
+        self.service.results.keep(self.user, result).await;
         Ok(first)
     }
 }

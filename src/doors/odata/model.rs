@@ -108,7 +108,12 @@ impl EntitySet {
     }
 
     /// A SQL view has no key of its own, so its rows are numbered in the order of their values.
-    pub fn plan(&self, session: &Session, files: Option<Vec<Entry>>, mut select: Select) -> Result<Plan, SqlError> {
+    pub async fn plan(
+        &self,
+        session: &Session,
+        files: Option<Vec<Entry>>,
+        mut select: Select,
+    ) -> Result<Plan, SqlError> {
         if let (None, Some((key, values))) = (self.table.view(), self.properties.split_last()) {
             let order = values.iter().map(|value| build::sorted(value.column(), true)).collect();
             let number = build::operation(build::row_number(order), BinaryOperator::Minus, build::number(1));
@@ -118,7 +123,7 @@ impl EntitySet {
                 .chain([(key.field.name().clone(), number)]);
             select.from = Some(Select { columns: columns.collect(), ..Select::default() }.into_query());
         }
-        session.plan_on(Select::TABLE, &self.table, files, &select.into_query())
+        session.plan_on(Select::TABLE, self.table.clone(), files, select.into_query()).await
     }
 
     pub fn qualified_type(&self) -> String {

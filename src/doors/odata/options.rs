@@ -130,7 +130,7 @@ impl Options {
     }
 
     /// The selected properties, and then the keys, of `files` or else of all that a listing shows. With `limits`, `$top` and `$skip` are applied.
-    pub fn rows(
+    pub async fn rows(
         &self,
         session: &Session,
         set: &EntitySet,
@@ -151,7 +151,7 @@ impl Options {
             select.skip = self.skip;
             select.top = self.top;
         }
-        Ok(session.run(set.plan(session, files, select)?))
+        Ok(session.run(set.plan(session, files, select).await?))
     }
 }
 
@@ -168,7 +168,8 @@ impl Selection {
 
     pub async fn count(&self, session: &Session, set: &EntitySet) -> Result<u64, SqlError> {
         let columns = vec![("count".to_owned(), build::call("count", [build::number(1)]))];
-        let plan = set.plan(session, None, Select { columns, condition: self.condition(set)?, ..Select::default() })?;
+        let plan =
+            set.plan(session, None, Select { columns, condition: self.condition(set)?, ..Select::default() }).await?;
         let batches: Vec<_> = session.run(plan).try_collect().await?;
         let counts = batches.iter().flat_map(|batch| batch.column(0).as_primitive::<Int64Type>().values());
         Ok(counts.sum::<i64>() as u64)

@@ -2,29 +2,30 @@
 //!
 //! Those that have been sent are kept in a temporary file, so a client that lost one can ask for it again.
 
-use std::collections::HashMap;
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use arrow::array::{AsArray, LargeBinaryArray, RecordBatch};
+use arrow::buffer::OffsetBuffer;
 use futures::{StreamExt, TryStreamExt};
-use parking_lot::Mutex;
 use serde_json::json;
 use tokio::task::block_in_place;
 
 use super::entities::{Entities, Feed};
 use super::options::Format;
-use crate::read::ReadError;
+use crate::read::{ReadError, Spool};
 use crate::sql::error::EXPIRED;
 use crate::sql::{Progress, SqlError};
 
 pub const DEFAULT_PAGE_ROWS: usize = 10_000;
 /// A page ends with the row that passes this.
 const PAGE_BYTES: usize = 16 << 20;
-/// Past so many, a user's result that was used least lately ends.
-const RESULTS_PER_USER: usize = 128;
+/// The most that a query may still give, and take, when it is wound up.
+const REST_BYTES: usize = 64 << 20;
+const REST_WITHIN: Duration = Duration::from_secs(5);
 
 /// What is the same on every page.
 pub struct Heading {
@@ -38,7 +39,7 @@ pub struct Heading {
 }
 
 pub struct Paged {
-    id: String,
+    pub id: String,
     pub heading: Heading,
     progress: Arc<Progress>,
     feed: Feed,
@@ -52,8 +53,24 @@ pub struct Paged {
     failure: Option<SqlError>,
 }
 
-fn expired() -> SqlError {
+pub fn expired() -> SqlError {
     SqlError::new(EXPIRED, "the next link has expired, or is another user's; ask for the first page again")
+}
+
+fn abandoned() -> SqlError {
+    let cause = "the next link has expired, since its user has too many results that are not read to their ends";
+    SqlError::new(EXPIRED, format!("{cause}; ask for the first page again, and give $top for a preview"))
+}
+
+fn as_batch(Entities { text, ends }: Entities) -> Result<RecordBatch, arrow::error::ArrowError> {
+    let offsets = OffsetBuffer::new([0].into_iter().chain(ends).map(|end| end as i64).collect());
+    RecordBatch::try_from_iter([("entity", Arc::new(LargeBinaryArray::try_new(offsets, text.into(), None)?) as _)])
+}
+
+fn as_entities(batch: &RecordBatch) -> Entities {
+    let entities = batch.column(0).as_binary::<i64>();
+    let ends = entities.value_offsets()[1..].iter().map(|end| *end as usize).collect();
+    Entities { text: entities.value_data().to_vec(), ends }
 }
 
 impl Paged {
@@ -70,6 +87,36 @@ impl Paged {
             file,
             is_complete: false,
             failure: None,
+        }
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.is_complete || self.failure.is_some()
+    }
+
+    /// Ends the query. What it has yet to give goes into a temporary file if that is little, and otherwise expires.
+    pub async fn wind_up(&mut self) {
+        let mut feed = std::mem::replace(&mut self.feed, futures::stream::empty().boxed());
+        let spooled = async {
+            let mut spool = Spool::holding(0);
+            let mut bytes = 0;
+            while let Some(entities) = feed.try_next().await? {
+                bytes += entities.text.len();
+                if bytes > REST_BYTES {
+                    return Err(abandoned());
+                }
+                as_batch(entities).and_then(|batch| spool.push(batch)).map_err(ReadError::spooling)?;
+            }
+            Ok(spool)
+        };
+        match tokio::time::timeout(REST_WITHIN, spooled).await.unwrap_or_else(|_| Err(abandoned())) {
+            Ok(spool) => {
+                self.feed = futures::stream::iter(spool.finish().map(|batch| Ok(as_entities(&batch?)))).fuse().boxed()
+            }
+            Err(error) => {
+                self.failure = Some(error);
+                self.waiting = Default::default();
+            }
         }
     }
 
@@ -144,58 +191,5 @@ impl Paged {
         self.file.insert(file).write_all_at(page, start)?;
         self.sent.push(start..start + page.len() as u64);
         Ok(())
-    }
-}
-
-pub type Shared = Arc<tokio::sync::Mutex<Paged>>;
-
-/// With its last use.
-type Open = (Shared, Instant);
-
-/// The results that have a next link.
-pub struct Results {
-    pub lifetime: Duration,
-    /// By user and id.
-    open: Mutex<HashMap<String, HashMap<String, Open>>>,
-}
-
-impl Results {
-    pub fn new(lifetime: Duration) -> Self {
-        Self { lifetime, open: Mutex::default() }
-    }
-
-    /// For a result whose first page has been made.
-    pub fn keep(&self, user: &str, result: Paged) {
-        if result.is_complete {
-            return;
-        }
-        let mut open = self.open.lock();
-        let own = open.entry(user.to_owned()).or_default();
-        if own.len() >= RESULTS_PER_USER {
-            let is_in_use = |result: &Shared| result.try_lock().map_or(true, |result| !result.is_complete);
-            let least =
-                own.iter().min_by_key(|(_, (result, used))| (is_in_use(result), *used)).map(|(id, _)| id.clone());
-            own.remove(&least.unwrap_or_default());
-        }
-        own.insert(result.id.clone(), (Arc::new(result.into()), Instant::now()));
-    }
-
-    /// The result, and the number of the page. It counts as a use.
-    pub fn find(&self, user: &str, token: &str) -> Result<(Shared, usize), SqlError> {
-        let found = || {
-            let ((id, number), mut open) = (token.split_once('-')?, self.open.lock());
-            let (result, used) = open.get_mut(user)?.get_mut(id).filter(|open| self.is_alive(open))?;
-            *used = Instant::now();
-            Some((result.clone(), number.parse().ok()?))
-        };
-        found().ok_or_else(expired)
-    }
-
-    fn is_alive(&self, (result, used): &Open) -> bool {
-        used.elapsed() < self.lifetime || Arc::strong_count(result) > 1
-    }
-
-    pub fn sweep(&self) {
-        self.open.lock().values_mut().for_each(|own| own.retain(|_, open| self.is_alive(open)));
     }
 }

@@ -232,7 +232,7 @@ impl Connection {
                 && session.settings.is_foreign_server
             {
                 let plan = session.plan(Statement::clone(statement)).await?;
-                return Ok(Cursor::of_text("QUERY PLAN", &session.estimate(&plan).await?));
+                return Ok(Cursor::of_text("QUERY PLAN", &session.estimate(plan).await?));
             }
             let plan = session.plan(query).await?;
             let types =

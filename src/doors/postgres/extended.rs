@@ -86,7 +86,7 @@ impl Connection {
         }
         let mut schema = None;
         if let Some(Command::Query(query) | Command::Declare { query, .. }) = &command {
-            parameters = parameters::types(&self.session, query, parameters).await;
+            parameters = parameters::types(&self.session, query, parameters).await?;
             if matches!(command, Some(Command::Query(_))) {
                 schema = Some(parameters::columns(&self.session, query, &parameters).await?);
             }

@@ -13,9 +13,9 @@ use foldhash::HashMap;
 use schema::Schema;
 use walk::{Binding, Walker};
 
-use super::Extractor;
 use super::fault::{Fault, Place};
 use super::tree::ROOT;
+use super::{Drain, Extractor};
 
 const SCHEMAS_KEPT: usize = 64;
 
@@ -51,7 +51,13 @@ impl Extractor {
     }
 
     /// Appends the rows of whole blocks, which come after so many `records` of the file.
-    pub fn avro_blocks(&mut self, header: &Header, mut data: &[u8], mut records: u64) -> Result<(), Box<Fault>> {
+    pub fn avro_blocks(
+        &mut self,
+        header: &Header,
+        mut data: &[u8],
+        mut records: u64,
+        drain: Drain,
+    ) -> Result<(), Box<Fault>> {
         let binding = self.bind(&header.schema);
         let mut buffer = std::mem::take(&mut self.bindings.block);
         while !data.is_empty() {
@@ -68,7 +74,7 @@ impl Extractor {
                 let mut walker = Walker { cursor, binding: &binding, tree, frames: &mut self.frames, fuel };
                 walker.record().map_err(|damage| Fault::new(Place::Record(records), damage))?;
                 (at, fuel) = (walker.cursor.at, walker.fuel);
-                self.finish_document(content)
+                self.finish_document(content, drain)
                     .map_err(|fault| Box::new(Fault { place: Place::Record(records), ..*fault }))?;
             }
             if at != content.len() {

@@ -11,11 +11,11 @@ use scan::{Breach, BreachKind, breach, byte, space_end};
 pub(super) use shape::Shapes;
 use walk::Walker;
 
-use super::Extractor;
 use super::convert::text::decode_base64;
 use super::fault::{Fault, Place};
 use super::frames::Slot;
 use super::tree::ROOT;
+use super::{Drain, Extractor};
 use crate::view::{Embedded, Embedding};
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
@@ -61,7 +61,13 @@ fn checked_utf8(data: &[u8], ends_file: bool) -> Result<&[u8], Box<Fault>> {
 
 impl Extractor {
     /// Appends the rows of the whole documents in a piece of a file. The last piece must leave nothing over.
-    pub fn json(&mut self, data: &[u8], mut position: Position, ends_file: bool) -> Result<Reach, Box<Fault>> {
+    pub fn json(
+        &mut self,
+        data: &[u8],
+        mut position: Position,
+        ends_file: bool,
+        drain: Drain,
+    ) -> Result<Reach, Box<Fault>> {
         let data = checked_utf8(data, ends_file)?;
         let (mut at, mut last_document, mut lines) = (0, None, 0);
         self.shapes.all_on_one_line = true;
@@ -90,7 +96,7 @@ impl Extractor {
                         }
                         Err(breach) => return Err(fault_of(data, breach)),
                     };
-                    self.finish_document(data).map_err(|mut fault| {
+                    self.finish_document(data, drain).map_err(|mut fault| {
                         if fault.place == Place::File {
                             fault.place = Place::Offset(at);
                         }
@@ -122,7 +128,9 @@ impl Extractor {
         for ((route, node), Embedded { written, path, embedding }) in plan.embedded.iter().zip(&plan.view.embedded) {
             let document = frames.document(source);
             let mut found = None;
-            route.select(&document, 0, 0, &mut |node| found = Some((node.frame, document.slot(node.frame))));
+            document.bounded(|| {
+                route.select(&document, 0, 0, &mut |node| found = Some((node.frame, document.slot(node.frame))))
+            });
             let Some((frame, slot @ (Slot::Text { span, .. } | Slot::Bytes(span)))) = found else { continue };
             let place = slot.offset().map_or(Place::File, Place::Offset);
             let bad = |problem: &dyn std::fmt::Display| {

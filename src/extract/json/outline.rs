@@ -260,7 +260,12 @@ impl Extractor {
     ///
     /// With none, the outline is read as it stands. That gives all the rows if there are no stretches, and the
     /// row that `outer` keeps if the stretches gave none.
-    pub fn outlined(&mut self, outline: &Outline, stretch: Option<(Stretch, &[u8])>) -> Result<(), Box<Fault>> {
+    pub fn outlined(
+        &mut self,
+        outline: &Outline,
+        stretch: Option<(Stretch, &[u8])>,
+        drain: crate::extract::Drain,
+    ) -> Result<(), Box<Fault>> {
         let (hole, elements) = (outline.hole.unwrap_or(0), stretch.map_or(&[][..], |(_, elements)| elements));
         let document = match stretch {
             Some(_) => std::borrow::Cow::Owned([&outline.text[..hole], elements, &outline.text[hole..]].concat()),
@@ -268,7 +273,7 @@ impl Extractor {
         };
         self.rows.stretch = stretch.map(|(stretch, _)| stretch.first_index);
         let walked = self.walk_document(&document, 0, false, true).map_err(Box::from);
-        let done = walked.and_then(|_| self.finish_document(&document));
+        let done = walked.and_then(|_| self.finish_document(&document, drain));
         self.rows.stretch = None;
         done.map_err(|mut fault| {
             let offset = if let Place::Offset(offset) = fault.place { offset } else { 0 };

@@ -219,8 +219,15 @@ impl Binder<'_> {
         }
         let hint = function.name().to_owned();
         if let Some(window) = &site.window {
-            let mut call = window.call(function, arguments);
-            call.params.filter = site.filter.clone().map(Box::new);
+            let metered = crate::sql::execution::metered(&function);
+            let mut filter = site.filter.clone();
+            // Such a window can spill only without a filter, and its aggregate passes over NULLs.
+            if let Some(filter) = filter.take_if(|_| metered.is_none() && window.is_whole_partition()) {
+                let filtered = arguments.into_iter().map(|argument| when(filter.clone(), argument).end());
+                arguments = filtered.collect::<Result<_, _>>()?;
+            }
+            let mut call = window.call(metered.unwrap_or(function), arguments);
+            call.params.filter = filter.map(Box::new);
             call.params.distinct = site.is_distinct;
             return Ok(self.add_window_call(&hint, call));
         }

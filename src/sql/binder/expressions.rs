@@ -95,6 +95,7 @@ impl Binder<'_> {
 
     pub(super) fn expression(&mut self, expr: &ast::Expr) -> Computed<Typed> {
         use ast::Expr::*;
+        crate::sql::governor::check()?;
         if let Some(written) = number_in(expr) {
             return number(&written);
         }

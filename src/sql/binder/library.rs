@@ -6,10 +6,11 @@ use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::{Expr, ExprSchemable, ScalarUDF, cast, ident, lit};
 
+use super::comparison::repeated;
 use super::overloads::no_overload;
 use super::{Binder, Typed};
-use crate::sql::Type;
 use crate::sql::error::Computed;
+use crate::sql::{Type, functions};
 
 /// `datafusion.NAME(…)` calls DataFusion's function, also where PostgreSQL has one of that name.
 pub const LIBRARY_SCHEMA: &str = "datafusion";
@@ -57,7 +58,18 @@ impl Binder<'_> {
         name: &str,
         arguments: &[Typed],
     ) -> Computed<Typed> {
-        let (exprs, returns) = self.library_type(name, arguments, |exprs| function.call(exprs))?;
+        let (mut exprs, returns) = self.library_type(name, arguments, |exprs| function.call(exprs))?;
+        let is_text = |value: &Typed| matches!(value.kind, Type::Text | Type::Unknown);
+        if function.name() == "levenshtein" && arguments.iter().all(is_text) {
+            let texts = arguments.iter().map(|text| self.known(text.clone())).collect::<Computed<Vec<_>>>()?;
+            return Ok(self.internal("levenshtein", &texts, Type::Int4));
+        } else if let Some(check) = functions::sizes::check_for(function.name())
+            && let Some(first) = arguments.first().filter(|first| !first.is_null())
+        {
+            arguments.iter().try_for_each(|argument| repeated(argument).map(drop))?;
+            let kind = self.known(first.clone())?.kind.with_fixed_scales();
+            exprs[0] = functions::internal(check).call(exprs.clone(), kind.arrow());
+        }
         Ok(from_library(function.call(exprs), &returns))
     }
 }

@@ -145,6 +145,10 @@ pub struct Binder<'a> {
     view_source: Option<String>,
     /// Whether that view reads a table that the user may not.
     reads_hidden_table: bool,
+    /// Whether it is that table, or one below it, that is being bound.
+    is_in_hidden_table: bool,
+    /// The SQL view that the statement itself has named last.
+    outermost_view: Option<String>,
     /// All that the statement reads.
     pub views: Vec<Arc<ViewTable>>,
     /// The types that their uses give parameters, by their numbers.
@@ -167,6 +171,8 @@ impl<'a> Binder<'a> {
             common_tables: Vec::new(),
             view_source: None,
             reads_hidden_table: false,
+            is_in_hidden_table: false,
+            outermost_view: None,
             views: Vec::new(),
             parameters: RefCell::default(),
             now: session.settings.transaction_start.unwrap_or_else(|| chrono::Utc::now().timestamp_micros()),

@@ -71,6 +71,7 @@ fn schema_of(kinds: &[Type]) -> SchemaRef {
 
 impl Binder<'_> {
     pub fn query(&mut self, query: &Query) -> Computed<Bound> {
+        crate::sql::governor::check()?;
         if !query.locks.is_empty() {
             return Err(crate::sql::syntax::read_only());
         } else if query.for_clause.is_some()

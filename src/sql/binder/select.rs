@@ -13,8 +13,11 @@ use super::labels::label_of;
 use super::scope::Deferred;
 use super::{Binder, Bound, Column, Order, Typed, identifier, name_parts};
 use crate::sql::SqlError;
-use crate::sql::error::{AMBIGUOUS_COLUMN, BAD_REFERENCE, Computed, SYNTAX, TYPE_MISMATCH};
+use crate::sql::error::{AMBIGUOUS_COLUMN, BAD_REFERENCE, Computed, SYNTAX, TOO_COMPLEX, TYPE_MISMATCH};
 use crate::sql::relation::{Outputs, Relation};
+
+/// As in PostgreSQL.
+const MOST_RESULTS: usize = 1664;
 
 /// What is computed after the grouping.
 struct Results {
@@ -85,6 +88,12 @@ impl Binder<'_> {
                 input = binder.filter(input, condition, "WHERE")?;
             }
             let mut results = binder.results(select, order_by)?;
+            if results.columns.len() > MOST_RESULTS {
+                return Err(SqlError::new(
+                    TOO_COMPLEX,
+                    format!("a query may have {MOST_RESULTS} columns; select fewer"),
+                ));
+            }
             let grouping = binder.grouping(&select.group_by, &results)?;
             let (input, regrouper) = binder.grouped(input, grouping, &mut results)?;
             binder.finished(input, regrouper.as_ref(), results, select.distinct == Some(Distinct::Distinct))

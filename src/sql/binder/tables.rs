@@ -13,6 +13,7 @@ use super::{Binder, Bound, Column, Order, Origin, Typed};
 use crate::lake::Entry;
 use crate::sql::engine::Definition;
 use crate::sql::error::{Computed, FAULTY_VIEW};
+use crate::sql::execution::hidden_error;
 use crate::sql::relation::{Operator, Relation};
 use crate::sql::{DATABASE, SqlError, Table, Type, ViewTable};
 use crate::view::Datatype;
@@ -31,11 +32,17 @@ impl Binder<'_> {
             [database, schema, name] if database == DATABASE => (schema.clone(), name.clone()),
             _ => return Err(self.session.no_such_view(&written.join("."))),
         };
-        self.reads_hidden_table |= self.view_source.is_some() && !self.session.tables.contains_key(&key);
+        let is_hidden = self.view_source.is_some() && !self.session.tables.contains_key(&key);
+        self.reads_hidden_table |= is_hidden;
         let tables = if self.view_source.is_some() { &self.session.all_tables } else { &self.session.tables };
         let rows = match (tables.get(&key), self.system_tables.get(&key)) {
             (Some(table), _) => {
-                self.table_rows(&*table.clone().map_err(|fault| SqlError::new(FAULTY_VIEW, fault))?, None)?
+                let table = table.clone().map_err(|fault| SqlError::new(FAULTY_VIEW, fault))?;
+                let was_hidden = self.is_in_hidden_table;
+                self.is_in_hidden_table |= is_hidden;
+                let rows = self.table_rows(&table, None);
+                self.is_in_hidden_table = was_hidden;
+                rows?
             }
             (None, Some(table)) => self.scan(&key.1, table.clone()),
             (None, None) => return Err(self.session.no_such_view(&written.join("."))),
@@ -74,26 +81,34 @@ impl Binder<'_> {
     /// Of a view, only these files are read, if any are given.
     fn table_rows(&mut self, table: &Table, files: Option<Vec<Entry>>) -> Computed<Bound> {
         match &table.definition {
+            Definition::View(view) if self.is_in_hidden_table => {
+                Ok(self.view_rows(Arc::new(view.behind(self.outermost_view.clone()))))
+            }
             Definition::View(view) => {
                 Ok(self.view_rows(files.map_or(view.clone(), |files| Arc::new(view.of_files(files)))))
             }
-            Definition::Query(query, _) => self.sql_view(query, &table.source),
+            Definition::Query(query, _) => self.sql_view(query, table),
         }
     }
 
     /// Whoever may read it needs no grant on the views that it reads.
-    fn sql_view(&mut self, query: &Query, source: &str) -> Computed<Bound> {
+    fn sql_view(&mut self, query: &Query, table: &Table) -> Computed<Bound> {
         let levels = std::mem::take(&mut self.levels);
         let common_tables = std::mem::take(&mut self.common_tables);
-        let outer_source = self.view_source.replace(source.to_owned());
+        let outer_source = self.view_source.replace(table.source.clone());
+        if outer_source.is_none() {
+            self.outermost_view = Some(table.name.clone());
+        }
         let rows = self.query(query);
         self.levels = levels;
         self.common_tables = common_tables;
         self.view_source = outer_source;
-        let mut rows = self.resolved(rows?)?;
-        if self.view_source.is_none() && std::mem::take(&mut self.reads_hidden_table) {
+        let is_barrier = self.view_source.is_none() && std::mem::take(&mut self.reads_hidden_table);
+        let hide = |error| if is_barrier { hidden_error(&table.name, &error) } else { error };
+        let mut rows = self.resolved(rows.map_err(hide)?)?;
+        if is_barrier {
             rows = self.projected(rows.relation, rows.columns, rows.order);
-            rows.relation = rows.relation.then(Operator::SecurityBarrier);
+            rows.relation = rows.relation.then(Operator::SecurityBarrier { view: table.name.clone() });
             rows.columns
                 .iter_mut()
                 .filter_map(|column| column.value.origin.as_mut())

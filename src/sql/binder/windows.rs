@@ -43,6 +43,10 @@ impl Window {
         !self.frame.start_bound.is_unbounded()
     }
 
+    pub fn is_whole_partition(&self) -> bool {
+        !self.slides() && self.frame.end_bound.is_unbounded()
+    }
+
     pub fn call(&self, function: impl Into<WindowFunctionDefinition>, arguments: Vec<Expr>) -> WindowFunction {
         let mut call = WindowFunction::new(function, arguments);
         call.params.partition_by = self.partition.clone();

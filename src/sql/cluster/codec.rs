@@ -17,19 +17,21 @@ use super::Slice;
 use crate::lake::Lake;
 use crate::read::Cache;
 use crate::sql::error::IO;
-use crate::sql::execution::AdaptiveJoinExec;
+use crate::sql::execution::{AdaptiveJoinExec, BoundedExec};
 use crate::sql::prune::Pruner;
 use crate::sql::scan::LakeScan;
 use crate::sql::{SqlError, ViewTable};
 use crate::view::View;
 
-/// It is one or the other.
+/// It is one of the three.
 #[derive(Message)]
 struct Operator {
     #[prost(message, optional, tag = "1")]
     scan: Option<Scan>,
     #[prost(message, optional, tag = "2")]
     join: Option<PhysicalPlanNode>,
+    #[prost(bool, tag = "3")]
+    is_bounded: bool,
 }
 
 #[derive(Message)]
@@ -52,6 +54,8 @@ struct Scan {
     pruner_columns: Vec<u32>,
     #[prost(message, optional, tag = "9")]
     pruner: Option<PhysicalExprNode>,
+    #[prost(string, optional, tag = "10")]
+    hidden_by: Option<String>,
 }
 
 #[derive(Clone)]
@@ -83,7 +87,10 @@ impl PhysicalExtensionCodec for Codec {
     ) -> Result<()> {
         if let Some(join) = node.downcast_ref::<AdaptiveJoinExec>() {
             let join = Some(PhysicalPlanNode::try_from_physical_plan(join.outline()?, self)?);
-            bytes.extend(Operator { scan: None, join }.encode_to_vec());
+            bytes.extend(Operator { join, ..Operator::default() }.encode_to_vec());
+            return Ok(());
+        } else if node.is::<BoundedExec>() {
+            bytes.extend(Operator { is_bounded: true, ..Operator::default() }.encode_to_vec());
             return Ok(());
         }
         let Some(scan) = node.downcast_ref::<LakeScan>().filter(|scan| scan.table.files.is_none()) else {
@@ -99,10 +106,11 @@ impl PhysicalExtensionCodec for Codec {
             prefixes: scan.prefixes.clone(),
             limit: scan.limit.map(|limit| limit as u64),
             slice: scan.slice.clone(),
+            hidden_by: scan.table.hidden_by.clone(),
             pruner_columns: numbers(pruner.map_or(&[], |pruner| &pruner.columns)),
             pruner: pruner.map(|pruner| serialize_physical_expr(&pruner.predicate, self)).transpose()?,
         };
-        bytes.extend(Operator { scan: Some(written), join: None }.encode_to_vec());
+        bytes.extend(Operator { scan: Some(written), ..Operator::default() }.encode_to_vec());
         Ok(())
     }
 
@@ -115,6 +123,7 @@ impl PhysicalExtensionCodec for Codec {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let scan = match Operator::decode(bytes).map_err(|error| internal_datafusion_err!("{error}"))? {
             Operator { scan: Some(scan), .. } => scan,
+            Operator { is_bounded: true, .. } => return Ok(BoundedExec::above(inputs[0].clone())),
             Operator { join, .. } => {
                 let outline = join.unwrap_or_default().try_into_physical_plan(context, self)?;
                 return AdaptiveJoinExec::in_place_of(&outline, inputs)?
@@ -136,6 +145,7 @@ impl PhysicalExtensionCodec for Codec {
             })
         });
         let table = ViewTable::new("", &scan.view_name, lake.clone(), view, self.cache.clone(), self.network.clone());
+        let table = table.behind(scan.hidden_by);
         Ok(Arc::new(LakeScan {
             prefixes: scan.prefixes,
             pruner: pruner.transpose()?.map(Arc::new),

@@ -30,6 +30,7 @@ use url::Url;
 use super::codec::Codec;
 use super::{Crew, QUERY_HEADER, worker};
 use crate::lake::Lake;
+use crate::sql::execution::BoundedExec;
 use crate::sql::scan::LakeScan;
 
 /// It runs its input many times, and a stage runs only once.
@@ -185,7 +186,10 @@ impl PhysicalOptimizerRule for Spread {
             if node.name() == RECURSION || !node.exists(|node| Ok(node.is::<LakeScan>()))? {
                 return Ok(Transformed::new(node, false, TreeNodeRecursion::Jump));
             }
-            let spread = if may_be_gathered(&node) && self.travels(&node) { self.distributed(&node)? } else { None };
+            crate::sql::governor::check()?;
+            // It goes only together with the node above it.
+            let is_candidate = !BoundedExec::is_needed_above(&node) && may_be_gathered(&node);
+            let spread = if is_candidate && self.travels(&node) { self.distributed(&node)? } else { None };
             Ok(spread.map_or(Transformed::no(node), |spread| Transformed::new(spread, true, TreeNodeRecursion::Jump)))
         });
         Ok(spread?.data)

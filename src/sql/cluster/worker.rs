@@ -14,13 +14,13 @@ use futures::TryFutureExt;
 use http::StatusCode;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::service::Routes;
 
 use super::codec::Codec;
 use super::{END_PATH, Links, QUERY_HEADER, READY_PATH};
 use crate::lake::Lake;
+use crate::sql::governor::Governor;
 use crate::sql::{Progress, Resources, execution, functions};
 
 /// How long the progress of a query that has ended here waits for the agent to ask.
@@ -29,7 +29,7 @@ const KEPT_FOR: Duration = Duration::from_secs(3600);
 #[derive(Clone, Default)]
 struct Query {
     progress: Arc<Progress>,
-    ended: CancellationToken,
+    governor: Governor,
 }
 
 /// By their ids, each with when it was last seen running.
@@ -37,7 +37,7 @@ struct Query {
 struct Queries(Mutex<HashMap<String, (Query, Instant)>>);
 
 impl Queries {
-    fn join(&self, id: &str) -> Query {
+    fn join(&self, id: &str, query_memory: usize) -> Query {
         let mut queries = self.0.lock();
         queries.retain(|_, (query, seen)| {
             if Arc::strong_count(&query.progress) > 1 {
@@ -45,12 +45,13 @@ impl Queries {
             }
             seen.elapsed() < KEPT_FOR
         });
-        queries.entry(id.to_owned()).or_insert_with(|| (Query::default(), Instant::now())).0.clone()
+        let new = || (Query { progress: Arc::default(), governor: Governor::new(query_memory) }, Instant::now());
+        queries.entry(id.to_owned()).or_insert_with(new).0.clone()
     }
 
     fn end(&self, id: &str) -> Arc<Progress> {
         let query = self.0.lock().remove(id).map(|(query, _)| query).unwrap_or_default();
-        query.ended.cancel();
+        query.governor.stop();
         query.progress
     }
 }
@@ -67,11 +68,11 @@ pub fn service(links: Links, lakes: Vec<Lake>, resources: Resources, computing: 
     let (codec, queries) = (Codec::new(lakes, resources.cache), Arc::<Queries>::default());
     let (to_others, joined) = (links.clone(), queries.clone());
     let begin = move |WorkerQueryContext { mut builder, headers }| {
-        let Query { progress, ended } =
-            joined.join(headers.get(QUERY_HEADER).and_then(|id| id.to_str().ok()).unwrap_or_default());
+        let id = headers.get(QUERY_HEADER).and_then(|id| id.to_str().ok()).unwrap_or_default();
+        let Query { progress, governor } = joined.join(id, resources.query_memory);
         let config = builder.config().get_or_insert_default();
         config.set_extension(progress);
-        let runtime = execution::limit(config, resources.query_memory, ended)?;
+        let runtime = execution::limit(config, &governor, resources.total_memory.clone())?;
         let builder = builder.with_runtime_env(runtime).with_distributed_channel_resolver(to_others.clone());
         Ok(state(builder.with_distributed_user_codec(codec.clone())))
     };

@@ -1,4 +1,4 @@
-//! The rules that every plan goes through: those of DataFusion's that the differential tests hold, and three of our own.
+//! The rules that every plan goes through: those of DataFusion's that the differential tests hold, and a few of our own.
 
 use std::sync::Arc;
 
@@ -15,11 +15,13 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::{ProjectionExec, remove_unnecessary_projections};
 
-use super::AdaptiveJoinExec;
-use crate::sql::functions::may_fail;
-use crate::sql::relation::balanced;
+use super::{AdaptiveJoinExec, BoundedExec};
+use crate::sql::functions::{self, is_kernel, may_fail};
+use crate::sql::governor;
+use crate::sql::relation::{ComputedColumns, balanced};
 
 const LOGICAL_RULES: [&str; 10] = [
     "optimize_unions",
@@ -44,6 +46,9 @@ const PHYSICAL_RULES: [&str; 7] = [
     "SanityCheckPlan",
 ];
 
+/// A larger constant would make a large array if it stood in each row of a batch.
+const SMALL_CONSTANT_BYTES: usize = 4096;
+
 pub fn configure(options: &mut ConfigOptions) {
     // The first logical rule makes its own passes, and the others must run only once.
     options.optimizer.max_passes = 1;
@@ -56,12 +61,81 @@ pub fn configure(options: &mut ConfigOptions) {
 pub fn logical_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
     let mut standard = Optimizer::new();
     standard.rules.retain(|rule| LOGICAL_RULES.contains(&rule.name()));
-    vec![
+    standard.rules = standard.rules.into_iter().map(stoppable).collect();
+    let rules: [Arc<dyn OptimizerRule + Send + Sync>; 5] = [
         Arc::new(Rearrange(standard)),
         Arc::new(GuardFailures),
         Arc::new(CommonSubexprEliminate::new()),
         Arc::new(OptimizeProjections::new()),
-    ]
+        Arc::new(Finish),
+    ];
+    rules.map(stoppable).into()
+}
+
+fn stoppable(rule: Arc<dyn OptimizerRule + Send + Sync>) -> Arc<dyn OptimizerRule + Send + Sync> {
+    Arc::new(Stoppable(rule))
+}
+
+/// Fails before each step once the query is no longer wanted.
+#[derive(Debug)]
+struct Stoppable(Arc<dyn OptimizerRule + Send + Sync>);
+
+impl OptimizerRule for Stoppable {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        self.0.apply_order()
+    }
+
+    fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+        governor::check()?;
+        self.0.rewrite(plan, config)
+    }
+}
+
+/// Takes out the marks of computed columns, and holds large constants to the query's memory.
+#[derive(Debug)]
+struct Finish;
+
+fn sized(expr: Expr) -> Result<Transformed<Expr>> {
+    Ok(match expr.as_literal().filter(|constant| constant.size() > SMALL_CONSTANT_BYTES) {
+        Some(constant) => {
+            let returns = constant.data_type();
+            Transformed::yes(functions::internal("for_each_row").call(vec![expr], returns))
+        }
+        None => Transformed::no(expr),
+    })
+}
+
+/// Our own kernels, and comparisons, take a constant as it is.
+fn with_sized_operands(expr: Expr) -> Result<Transformed<Expr>> {
+    match &expr {
+        Expr::ScalarFunction(call) if !is_kernel(call) => expr.map_children(sized),
+        Expr::Alias(_) | Expr::Case(_) | Expr::AggregateFunction(_) | Expr::WindowFunction(_) => {
+            expr.map_children(sized)
+        }
+        _ => Ok(Transformed::no(expr)),
+    }
+}
+
+impl OptimizerRule for Finish {
+    fn name(&self) -> &str {
+        "finish"
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        Some(ApplyOrder::BottomUp)
+    }
+
+    fn rewrite(&self, plan: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+        match ComputedColumns::unmarked(&plan) {
+            Some(input) => Ok(Transformed::yes(input)),
+            // Each computed column has an alias, so no name changes.
+            None => plan.map_expressions(|expr| expr.transform_up(with_sized_operands)),
+        }
+    }
 }
 
 pub fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
@@ -73,6 +147,7 @@ pub fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
             rules.push(rule);
         }
     }
+    rules.push(Arc::new(Own::BoundMemory));
     rules
 }
 
@@ -116,6 +191,10 @@ fn guarded(expr: Expr) -> Result<Transformed<Expr>> {
     }
 }
 
+pub fn guard_failures(expr: Expr) -> Result<Expr> {
+    Ok(expr.transform_up(guarded)?.data)
+}
+
 /// It must be small enough for that to happen again and again.
 pub fn may_stand_twice(expr: &Expr) -> bool {
     let mut parts = 0;
@@ -145,7 +224,7 @@ impl OptimizerRule for GuardFailures {
         let names = NamePreserver::new(&plan);
         plan.map_expressions(|expr| {
             let name = names.save(&expr);
-            Ok(Transformed::yes(name.restore(expr.transform_up(guarded)?.data)))
+            Ok(Transformed::yes(name.restore(guard_failures(expr)?)))
         })
     }
 }
@@ -155,21 +234,33 @@ enum Own {
     AdaptJoins,
     /// Moves down only projections that compute nothing. DataFusion's own rule would move `a / b` ahead of `WHERE b <> 0`.
     PushDownColumns,
+    BoundMemory,
+}
+
+fn bounded(node: Arc<dyn ExecutionPlan>) -> Result<Transformed<Arc<dyn ExecutionPlan>>> {
+    Ok(match node.downcast_ref::<FilterExec>() {
+        // It would gather thousands of rows into one batch, however wide they are.
+        Some(filter) => Transformed::yes(Arc::new(filter.with_batch_size(1)?)),
+        None if BoundedExec::is_needed_above(&node) => Transformed::yes(BoundedExec::above(node)),
+        None => Transformed::no(node),
+    })
 }
 
 impl PhysicalOptimizerRule for Own {
     fn optimize(&self, plan: Arc<dyn ExecutionPlan>, _: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
         let only_picks = |node: &ProjectionExec| node.expr().iter().all(|output| output.expr.is::<Column>());
-        let rewritten = plan.transform_down(|node| match self {
-            Self::AdaptJoins => {
+        governor::check()?;
+        let rewritten = match self {
+            Self::AdaptJoins => plan.transform_down(|node| {
                 let inputs: Vec<_> = node.children().into_iter().cloned().collect();
                 Ok(AdaptiveJoinExec::in_place_of(&node, &inputs)?.map_or(Transformed::no(node), Transformed::yes))
-            }
-            Self::PushDownColumns if node.downcast_ref().is_some_and(only_picks) => {
-                remove_unnecessary_projections(node)
-            }
-            Self::PushDownColumns => Ok(Transformed::no(node)),
-        });
+            }),
+            Self::PushDownColumns => plan.transform_down(|node| match node.downcast_ref().is_some_and(only_picks) {
+                true => remove_unnecessary_projections(node),
+                false => Ok(Transformed::no(node)),
+            }),
+            Self::BoundMemory => plan.transform_up(bounded),
+        };
         Ok(rewritten?.data)
     }
 
@@ -177,6 +268,7 @@ impl PhysicalOptimizerRule for Own {
         match self {
             Self::AdaptJoins => "AdaptJoins",
             Self::PushDownColumns => "PushDownColumns",
+            Self::BoundMemory => "BoundMemory",
         }
     }
 

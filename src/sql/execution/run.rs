@@ -8,16 +8,14 @@ use datafusion::execution::{SessionState, TaskContext};
 use datafusion::physical_plan::execute_stream;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use tokio::runtime::Handle;
-use tokio::sync::{Semaphore, mpsc};
-use tokio_util::sync::CancellationToken;
+use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::sql::error::{CANCELLED, INTERNAL};
+use super::Share;
+use super::share::{plan_apart, timed_out};
+use crate::sql::error::INTERNAL;
+use crate::sql::governor::{Governor, StopOnDrop};
 use crate::sql::{Plan, Progress, Resources, Session, SqlError};
-
-/// For threads that plan SQL, which recurses. Only what is used of it takes memory.
-const STACK_BYTES: usize = 256 << 20;
 
 /// A query that loses a worker before its first row starts again, on those left.
 const TRIES_ON_WORKERS: usize = 3;
@@ -27,41 +25,16 @@ const FAULTS_OF_WORKERS: [&str; 2] = ["waiting for the plan to be set", "express
 
 pub type Rows = BoxStream<'static, Result<RecordBatch, SqlError>>;
 
-/// A runtime whose threads can plan SQL.
-pub fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
-    tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()
-}
-
-/// Where one user's queries compute. With threads of their own, the system shares the cores fairly between users, and a
-/// heavy query holds up no socket and no subscription.
-#[derive(Clone)]
-pub struct Share {
-    runtime: Handle,
-    /// A query holds one only while it computes, and not while its client reads.
-    turns: Arc<Semaphore>,
-}
-
-impl Share {
-    /// Its threads live as long as the process.
-    pub fn new(queries_at_once: usize) -> std::io::Result<Self> {
-        let runtime = Box::leak(Box::new(runtime()?)).handle().clone();
-        Ok(Self { runtime, turns: Arc::new(Semaphore::new(queries_at_once)) })
-    }
-
-    /// The caller's own runtime.
-    pub fn unlimited() -> Self {
-        Self { runtime: Handle::current(), turns: Arc::new(Semaphore::new(Semaphore::MAX_PERMITS)) }
-    }
-}
-
 impl Session {
     /// Dropping the stream stops the query.
     pub fn run(&self, plan: Plan) -> Rows {
-        let ((batches, mut receiver), unwanted) = (mpsc::channel(1), CancellationToken::new());
-        let (resources, turns) = (self.resources.clone(), self.share.turns.clone());
-        let query = Query { plan, resources, turns, batches, unwanted: unwanted.clone(), has_given_rows: false };
+        let (batches, mut receiver) = mpsc::channel(1);
+        let governor = Governor::new(self.resources.query_memory);
+        let stops = StopOnDrop(governor.clone());
+        let planning_time = plan.planning_time;
+        let resources = self.resources.clone();
+        let query = Query { plan, resources, share: self.share.clone(), batches, governor, has_given_rows: false };
         let running = query.run(self.context.state());
-        let stops = unwanted.drop_guard();
         let ending = futures::stream::once(AbortOnDropHandle::new(self.share.runtime.spawn(running))).filter_map(
             |ended| async { ended.unwrap_or_else(|error| Err(SqlError::new(INTERNAL, error))).err().map(Err) },
         );
@@ -72,36 +45,33 @@ impl Session {
         .map(Ok)
         .chain(ending)
         .boxed();
-        self.resources.query_time.into_iter().fold(rows, within)
+        self.resources.query_time.into_iter().fold(rows, |rows, limit| within(rows, limit, planning_time))
     }
 }
 
 /// Only the time spent waiting for rows counts, so a slow reader does not run out of it.
-fn within(rows: Rows, limit: Duration) -> Rows {
+fn within(rows: Rows, limit: Duration, spent: Duration) -> Rows {
     let next = move |(mut rows, left): (Rows, Duration)| async move {
         let started = Instant::now();
-        let Ok(batch) = tokio::time::timeout(left, rows.try_next()).await else {
-            let problem = format!(
-                "canceling statement due to statement timeout, after {limit:?}; narrow it, or raise query_time or statement_timeout"
-            );
-            return Err(SqlError::new(CANCELLED, problem));
-        };
+        let batch = tokio::time::timeout(left, rows.try_next()).await.map_err(|_| timed_out(limit))?;
         Ok(batch?.map(|batch| (batch, (rows, left.saturating_sub(started.elapsed())))))
     };
-    futures::stream::try_unfold((rows, limit), next).boxed()
+    futures::stream::try_unfold((rows, limit.saturating_sub(spent)), next).boxed()
 }
 
 struct Query {
     plan: Plan,
     resources: Resources,
-    turns: Arc<Semaphore>,
+    share: Share,
     batches: mpsc::Sender<RecordBatch>,
-    unwanted: CancellationToken,
+    governor: Governor,
     has_given_rows: bool,
 }
 
 impl Query {
     async fn run(mut self, state: SessionState) -> Result<(), SqlError> {
+        // After a failure, parts of it may still be computing.
+        let _stops = StopOnDrop(self.governor.clone());
         let mut tries_left = TRIES_ON_WORKERS;
         while let Some(cluster) = &self.resources.cluster
             && let mut spread = state.clone()
@@ -128,11 +98,13 @@ impl Query {
     }
 
     async fn give_rows(&mut self, mut state: SessionState) -> Result<(), SqlError> {
-        let turn = self.turns.acquire().await;
+        let turn = self.share.turns.acquire().await;
         state.mark_start_execution();
-        let runtime = super::limit(state.config_mut(), self.resources.query_memory, self.unwanted.clone())?;
+        let runtime = super::limit(state.config_mut(), &self.governor, self.share.memory.clone())?;
         let task = Arc::new(TaskContext::from(&state).with_runtime(runtime));
-        let plan = state.create_physical_plan(&self.plan.logical()?).await?;
+        let plan = self.plan.clone();
+        let planning = async move { Ok(state.create_physical_plan(&plan.logical()?).await?) };
+        let plan = plan_apart(&self.share.runtime, &self.governor, planning).await?;
         let mut rows: Rows = execute_stream(plan, task)?.err_into().boxed();
         let mut next = rows.try_next().await;
         drop(turn);
@@ -140,7 +112,7 @@ impl Query {
             && self.batches.send(batch).await.is_ok()
         {
             self.has_given_rows = true;
-            let _turn = self.turns.acquire().await;
+            let _turn = self.share.turns.acquire().await;
             next = rows.try_next().await;
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! A plan that is a table to the plan around it, so that the optimiser cannot see into it. It is planned by the same rules.
 
 use std::fmt;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -16,10 +17,15 @@ use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 
+use super::share::plan_apart;
+use super::{Run, barrier};
 use crate::cells::conformed;
 use crate::read::Spool;
+use crate::sql::SqlError;
+use crate::sql::error::INTERNAL;
 
 type Batches = BoxStream<'static, Result<RecordBatch>>;
 
@@ -29,6 +35,8 @@ pub struct Subplan {
     schema: SchemaRef,
     /// `None` if each reader runs the plan itself.
     shared: Option<Arc<Mutex<SharedRows>>>,
+    /// For a security barrier, the SQL view, of whose errors the user learns only the kind.
+    hidden_view: Option<String>,
 }
 
 #[derive(Default)]
@@ -47,10 +55,19 @@ impl fmt::Debug for SharedRows {
 }
 
 impl Subplan {
-    pub fn streamed(plan: LogicalPlan) -> Self {
+    fn streamed(plan: LogicalPlan) -> Self {
         let fields =
             plan.schema().fields().iter().map(|field| Field::new(field.name(), field.data_type().clone(), true));
-        Self { schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())), plan: Arc::new(plan), shared: None }
+        Self {
+            schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())),
+            plan: Arc::new(plan),
+            shared: None,
+            hidden_view: None,
+        }
+    }
+
+    pub fn barrier(plan: LogicalPlan, view: String) -> Self {
+        Self { hidden_view: Some(view), ..Self::streamed(plan) }
     }
 
     /// It runs once, as far as its fastest reader asks, and its rows are kept for the others.
@@ -60,10 +77,24 @@ impl Subplan {
 
     /// A physical plan runs only once, and a recursive query asks for the rows again and again. So each run plans anew.
     fn run(&self, state: &SessionState, context: Arc<TaskContext>) -> Batches {
-        let Self { plan, schema, .. } = self.clone();
+        let Self { plan, schema, hidden_view, .. } = self.clone();
         let state = state.clone();
-        let started = async move { execute_stream(state.create_physical_plan(&plan).await?, context) };
-        stream::once(started).try_flatten().map(move |batch| Ok(conformed(&batch?, &schema)?)).boxed()
+        let started = async move {
+            let planning = async move { Ok(state.create_physical_plan(&plan).await?) };
+            execute_stream(plan_apart(&Handle::current(), &Run::of(&context).governor, planning).await?, context)
+        };
+        let batches = stream::once(started).try_flatten().map(move |batch| Ok(conformed(&batch?, &schema)?));
+        let Some(view) = hidden_view else { return batches.boxed() };
+        // A panic's message may quote a value too.
+        let batches = AssertUnwindSafe(batches).catch_unwind().map(move |batch| {
+            let batch: Result<_> = batch.unwrap_or_else(|_| Err(SqlError::new(INTERNAL, "a panic").into()));
+            batch.map_err(|error| {
+                let error = SqlError::from(error);
+                barrier::log(&view, &error);
+                barrier::hidden_error(&view, &error).into()
+            })
+        });
+        batches.boxed()
     }
 
     fn read(&self, state: &SessionState, context: Arc<TaskContext>) -> Batches {

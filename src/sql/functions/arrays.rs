@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, UInt32Array};
 use arrow::compute::{interleave, take};
+use arrow::datatypes::DataType;
 use arrow::row::{Row, Rows};
 
 use super::kernel::Parameter::{Array as AnyArray, Element};
@@ -12,6 +13,7 @@ use super::values::{List, ListBounds, Read, Write, collect, element_range, map_e
 use super::{Registry, keys, output};
 use crate::sql::Type;
 use crate::sql::error::{Computed, unsupported};
+use crate::sql::governor::check_size;
 
 /// An array argument, or a single value taken as an array of one element.
 struct Operand<'a> {
@@ -81,6 +83,12 @@ fn assemble<P: IntoIterator<Item = (usize, usize)>>(
             }
             None => bounds.push_null(),
         }
+    }
+    // One long element may be picked many times.
+    if operands.iter().all(|operand| operand.elements.data_type() == &DataType::Utf8) {
+        let length =
+            |(source, index): &(usize, usize)| operands[*source].elements.as_string::<i32>().value_length(*index);
+        check_size(picks.iter().map(|pick| length(pick) as usize).sum())?;
     }
     let sources: Vec<&dyn Array> = operands.iter().map(|operand| operand.elements.as_ref()).collect();
     Ok(bounds.finish(interleave(&sources, &picks)?))
@@ -170,12 +178,13 @@ fn to_string(call: &Call) -> Computed<ArrayRef> {
         <&str>::read(&argument.array.as_string(), row & argument.mask)
     };
     let source = List::<Option<&str>>::source(&lists);
-    per_row(call, |row| {
-        let List(elements) = List::<Option<&str>>::read(&source, row)?;
-        Some(
-            elements.into_iter().filter_map(|element| element.or(text(2, row))).collect::<Vec<_>>().join(text(1, row)?),
-        )
-    })
+    collect((0..call.rows).map(|row| {
+        let Some((List(elements), separator)) = List::<Option<&str>>::read(&source, row).zip(text(1, row)) else {
+            return Ok(None);
+        };
+        let texts: Vec<Option<&str>> = elements.into_iter().map(|element| element.or(text(2, row))).collect();
+        super::text::joined(&texts, separator).map(Some)
+    }))
 }
 
 /// Its further arguments say whether it descends, and whether NULLs come first.

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::time::Zone;
 use crate::sql::error::{Computed, INTERNAL};
+use crate::sql::governor::{self, Governor};
 use crate::sql::{SqlError, Type};
 
 /// Makes a [`Function`] of a closure on one row's values, whose Rust types give the SQL types. A NULL gives NULL, unless
@@ -30,6 +31,7 @@ macro_rules! function {
             $(let $argument = $argument.expect("the binder gives each parameter an argument");)*
             let mut results = <$returns as Write>::builder(call.rows);
             for row in 0..call.rows {
+                call.governor.check()?;
                 $(let Some($argument) = <$kind as Read>::read(&$argument.0, row & $argument.1) else {
                     <$returns as Write>::write_null(&mut results);
                     continue;
@@ -88,6 +90,7 @@ pub struct Call<'a> {
     pub rows: usize,
     pub returns: &'a DataType,
     pub context: Context,
+    pub governor: Governor,
 }
 
 impl Call<'_> {
@@ -97,6 +100,7 @@ impl Call<'_> {
         if array.len() == self.rows {
             return Ok(array.clone());
         }
+        governor::check_size(super::sizes::bytes(array) * self.rows)?;
         Ok(ScalarValue::try_from_array(array, 0)?.to_array_of_size(self.rows)?)
     }
 
@@ -120,6 +124,8 @@ pub struct Function {
     pub returns_set: bool,
     /// Whether it may be computed for rows that a condition rules out.
     is_harmless: bool,
+    /// Whether it gives an array even if all its arguments are constants.
+    is_for_each_row: bool,
     compute: Compute,
 }
 
@@ -138,6 +144,7 @@ impl Function {
             needs_context: false,
             returns_set: false,
             is_harmless: false,
+            is_for_each_row: false,
             compute,
         }
     }
@@ -163,6 +170,10 @@ impl Function {
         Self { is_harmless: true, ..self }
     }
 
+    pub fn for_each_row(self) -> Self {
+        Self { is_for_each_row: true, ..self }
+    }
+
     pub fn named(self, name: &'static str) -> Self {
         Self { name, ..self }
     }
@@ -182,7 +193,7 @@ impl Function {
 
     /// A call on constants is worked out at once, unless that fails: no row may ever reach it.
     pub fn call(&'static self, arguments: Vec<Expr>, returns: DataType) -> Expr {
-        match self.fold(&arguments, &returns) {
+        match (!self.is_for_each_row).then(|| self.fold(&arguments, &returns)).flatten() {
             Some(Ok(value)) => lit(value),
             _ => self.as_udf(returns).call(arguments),
         }
@@ -192,10 +203,19 @@ impl Function {
     pub fn fold(&self, arguments: &[Expr], returns: &DataType) -> Option<Computed<ScalarValue>> {
         let constants: Vec<&ScalarValue> = arguments.iter().map(Expr::as_literal).collect::<Option<_>>()?;
         let constants: Vec<_> = constants.into_iter().cloned().map(ColumnarValue::Scalar).collect();
-        Some(self.invoke(&constants, 1, returns).and_then(|result| Ok(ScalarValue::try_from_array(&result, 0)?)))
+        Some(
+            self.invoke(&constants, 1, returns, Governor::current())
+                .and_then(|result| Ok(ScalarValue::try_from_array(&result, 0)?)),
+        )
     }
 
-    fn invoke(&self, arguments: &[ColumnarValue], rows: usize, returns: &DataType) -> Computed<ArrayRef> {
+    fn invoke(
+        &self,
+        arguments: &[ColumnarValue],
+        rows: usize,
+        returns: &DataType,
+        governor: Governor,
+    ) -> Computed<ArrayRef> {
         let (context, arguments) = match arguments {
             [ColumnarValue::Scalar(ScalarValue::Utf8(Some(context))), rest @ ..] if self.needs_context => {
                 (serde_json::from_str(context).map_err(|error| SqlError::new(INTERNAL, error))?, rest)
@@ -206,14 +226,21 @@ impl Function {
             ColumnarValue::Array(array) => Ok(Argument { array: array.clone(), mask: usize::MAX }),
             ColumnarValue::Scalar(constant) => constant.to_array().map(|array| Argument { array, mask: 0 }),
         };
-        let arguments = arguments.iter().map(argument).collect::<Result<_>>()?;
-        (self.compute)(&Call { arguments, rows, returns, context })
+        let arguments: Vec<Argument> = arguments.iter().map(argument).collect::<Result<_>>()?;
+        let sizes: Vec<usize> = arguments.iter().map(|argument| argument.array.get_buffer_memory_size()).collect();
+        let call = Call { arguments, rows, returns, context, governor };
+        call.governor.check()?;
+        call.governor.run_on(&sizes, || (self.compute)(&call))
     }
 }
 
 /// As SQL knows the function.
 pub fn name_of(call: &datafusion::logical_expr::expr::ScalarFunction) -> &str {
     call.func.inner().downcast_ref::<Kernel>().map_or(call.name(), |kernel| kernel.function.name)
+}
+
+pub fn is_kernel(call: &datafusion::logical_expr::expr::ScalarFunction) -> bool {
+    call.func.inner().is::<Kernel>()
 }
 
 /// Whether computing it could raise an error for a row that an earlier condition rules out.
@@ -278,6 +305,8 @@ macro_rules! udf {
             }
 
             fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+                // Whatever makes planning slow, it asks this again and again.
+                governor::check()?;
                 Ok(self.returns.clone())
             }
 
@@ -287,12 +316,15 @@ macro_rules! udf {
 }
 
 udf!(Kernel, |self, call| {
+    let invoke = |rows| self.function.invoke(&call.args, rows, call.return_type(), Governor::of(&call.config_options));
     if call.number_rows == 0 {
         return Ok(ColumnarValue::Array(new_empty_array(call.return_type())));
-    } else if call.args.iter().any(|argument| matches!(argument, ColumnarValue::Array(_))) {
-        return Ok(ColumnarValue::Array(self.function.invoke(&call.args, call.number_rows, call.return_type())?));
+    } else if self.function.is_for_each_row
+        || call.args.iter().any(|argument| matches!(argument, ColumnarValue::Array(_)))
+    {
+        return Ok(ColumnarValue::Array(invoke(call.number_rows)?));
     }
-    let result = self.function.invoke(&call.args, 1, call.return_type())?;
+    let result = invoke(1)?;
     ScalarValue::try_from_array(&result, 0).map(ColumnarValue::Scalar)
 });
 

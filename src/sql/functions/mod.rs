@@ -20,6 +20,7 @@ mod number_format;
 pub mod output;
 mod patterns;
 mod series;
+pub mod sizes;
 mod text;
 pub mod time;
 mod values;
@@ -29,7 +30,7 @@ use std::sync::{Arc, LazyLock};
 
 use datafusion::logical_expr::{Expr, ScalarUDF};
 pub use input::parse_numeric;
-pub use kernel::{Context, Function, Parameter, closure, may_fail, name_of};
+pub use kernel::{Context, Function, Parameter, closure, is_kernel, may_fail, name_of};
 pub use values::too_many_digits;
 
 #[derive(Default)]
@@ -66,6 +67,7 @@ static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
         number_format::register,
         patterns::register,
         series::register,
+        sizes::register,
         text::register,
         time::register,
     ];

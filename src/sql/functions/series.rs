@@ -4,8 +4,8 @@ use super::kernel::Function;
 use super::values::{Interval, List, Timestamp, TimestampTz, check_element_count};
 use super::{Registry, time};
 use crate::numeric::Numeric;
-use crate::sql::SqlError;
 use crate::sql::error::{BAD_ARGUMENT, Computed};
+use crate::sql::{SqlError, governor};
 
 fn zero_step() -> SqlError {
     SqlError::new(BAD_ARGUMENT, "step size cannot equal zero")
@@ -32,7 +32,8 @@ fn stepped<T>(
     let mut values = Vec::new();
     let mut value = first;
     while excess(&value) != direction {
-        check_element_count(values.len())?;
+        governor::check()?;
+        check_element_count(values.len() * size_of::<T>().div_ceil(8))?;
         let following = next(&value)?;
         values.push(std::mem::replace(&mut value, following));
     }

@@ -5,11 +5,15 @@ use std::borrow::Cow;
 use arrow::array::{ArrayRef, AsArray};
 
 use super::kernel::{Call, Function, Parameter};
-use super::values::{List, Read, check_size, collect, map};
+use super::values::{List, Read, check_element_count, collect, map};
 use super::{Registry, output};
 use crate::sql::error::{BAD_ARGUMENT, Computed};
+use crate::sql::governor::{self, check_size};
 use crate::sql::{SqlError, Type};
 use crate::text::quote_identifier;
+
+/// In bytes, of the characters to trim or to translate.
+const LONG_SET: usize = 1000;
 
 /// The byte at which so many characters have gone by, or the end.
 pub fn offset(text: &str, characters: usize) -> usize {
@@ -64,7 +68,7 @@ fn right(text: &str, count: i32) -> &str {
 fn padded(text: &str, width: i32, fill: &str, is_left: bool) -> Computed<String> {
     let kept = left(text, width.max(0));
     let lacking = (width.max(0) - length(kept)) as usize;
-    check_size(4 * lacking)?;
+    check_size(lacking * fill.len().div_ceil(fill.chars().count().max(1)))?;
     let padding: String = fill.chars().cycle().take(lacking).collect();
     Ok(if is_left { padding + kept } else { kept.to_owned() + &padding })
 }
@@ -134,14 +138,17 @@ fn split_part<'a>(text: &'a str, separator: &str, place: i32) -> Computed<&'a st
 }
 
 /// With no separator, each character is a part.
-fn split<'a>(text: &'a str, separator: Option<&str>, null: Option<&str>) -> List<Option<&'a str>> {
+fn split<'a>(text: &'a str, separator: Option<&str>, null: Option<&str>) -> Computed<List<Option<&'a str>>> {
+    if check_element_count(2 * text.len()).is_err() {
+        check_element_count(2 * separator.map_or(text.len(), |separator| text.matches(separator).count()))?;
+    }
     let parts: Vec<&str> = match separator {
         _ if text.is_empty() => Vec::new(),
         None => text.split_inclusive(|_| true).collect(),
         Some("") => vec![text],
         Some(separator) => text.split(separator).collect(),
     };
-    parts.into_iter().map(|part| Some(part).filter(|part| Some(*part) != null)).collect()
+    Ok(parts.into_iter().map(|part| Some(part).filter(|part| Some(*part) != null)).collect())
 }
 
 fn replace<'a>(text: &'a str, old: &str, new: &str) -> Computed<Cow<'a, str>> {
@@ -190,8 +197,31 @@ fn on_texts(call: &Call, compute: impl Fn(&[Option<&str>]) -> Computed<Option<St
     }))
 }
 
-fn joined(values: &[Option<&str>], separator: &str) -> String {
-    values.iter().flatten().copied().collect::<Vec<_>>().join(separator)
+/// NULLs are left out.
+pub fn joined(values: &[Option<&str>], separator: &str) -> Computed<String> {
+    let texts: Vec<&str> = values.iter().flatten().copied().collect();
+    check_size(texts.iter().map(|text| text.len() + separator.len()).sum())?;
+    Ok(texts.join(separator))
+}
+
+fn translate(text: &str, old: &str, new: &str) -> Computed<String> {
+    let mut out = String::with_capacity(text.len());
+    for character in text.chars() {
+        match old.find(character) {
+            Some(at) => out.extend(new.chars().nth(length(&old[..at]) as usize)),
+            None => out.push(character),
+        }
+        if old.len() > LONG_SET {
+            governor::check()?;
+        }
+    }
+    Ok(out)
+}
+
+/// Tells whether a character is among those of the set. A long one is not searched anew for each.
+fn among(set: &str) -> impl Fn(char) -> bool {
+    let hashed: Option<foldhash::HashSet<char>> = (set.len() > LONG_SET).then(|| set.chars().collect());
+    move |character| hashed.as_ref().map_or_else(|| set.contains(character), |hashed| hashed.contains(&character))
 }
 
 /// Takes the digits at the start, if there are any.
@@ -245,6 +275,7 @@ fn format(mut rest: &str, values: &[Option<&str>]) -> Computed<String> {
         };
         rest = &rest[1..];
         out += &padded(&text, width.saturating_abs().max(length(&text)), " ", !has_minus && width >= 0)?;
+        check_size(out.len())?;
     }
     Ok(out + rest)
 }
@@ -265,10 +296,10 @@ pub fn register(registry: &mut Registry) {
     registry.add(substrings);
     let splits = [
         function!("string_to_array", |text: &str, separator: Option<&str>| -> List<Option<&str>> {
-            split(text, separator, None)
+            split(text, separator, None)?
         }),
         function!("string_to_array", |text: &str, separator: Option<&str>, null: Option<&str>| -> List<Option<&str>> {
-            split(text, separator, null)
+            split(text, separator, null)?
         }),
     ];
     registry.add(splits.clone().map(|function| function.named("string_to_table").returning_set()));
@@ -280,10 +311,10 @@ pub fn register(registry: &mut Registry) {
     let text = || Parameter::from(Type::Text);
     let of_any = [
         Function::new("concat", vec![Parameter::Any], Type::Text, |call| {
-            on_texts(call, |values| Ok(Some(joined(values, ""))))
+            on_texts(call, |values| joined(values, "").map(Some))
         }),
         Function::new("concat_ws", vec![text(), Parameter::Any], Type::Text, |call| {
-            on_texts(call, |values| Ok(values[0].map(|separator| joined(&values[1..], separator))))
+            on_texts(call, |values| values[0].map(|separator| joined(&values[1..], separator)).transpose())
         }),
         Function::new("format", vec![text(), Parameter::Any], Type::Text, |call| {
             on_texts(call, |values| values[0].map(|template| format(template, &values[1..])).transpose())
@@ -304,9 +335,9 @@ pub fn register(registry: &mut Registry) {
         function!("btrim", |text: &str| -> &str { text.trim_matches(' ') }),
         function!("ltrim", |text: &str| -> &str { text.trim_start_matches(' ') }),
         function!("rtrim", |text: &str| -> &str { text.trim_end_matches(' ') }),
-        function!("btrim", |text: &str, set: &str| -> &str { text.trim_matches(|c| set.contains(c)) }),
-        function!("ltrim", |text: &str, set: &str| -> &str { text.trim_start_matches(|c| set.contains(c)) }),
-        function!("rtrim", |text: &str, set: &str| -> &str { text.trim_end_matches(|c| set.contains(c)) }),
+        function!("btrim", |text: &str, set: &str| -> &str { text.trim_matches(among(set)) }),
+        function!("ltrim", |text: &str, set: &str| -> &str { text.trim_start_matches(among(set)) }),
+        function!("rtrim", |text: &str, set: &str| -> &str { text.trim_end_matches(among(set)) }),
         function!("lpad", |text: &str, width: i32| -> String { padded(text, width, " ", true)? }),
         function!("rpad", |text: &str, width: i32| -> String { padded(text, width, " ", false)? }),
         function!("lpad", |text: &str, width: i32, fill: &str| -> String { padded(text, width, fill, true)? }),
@@ -322,11 +353,7 @@ pub fn register(registry: &mut Registry) {
             text.repeat(times.max(0) as usize)
         }),
         function!("replace", |text: &str, old: &str, new: &str| -> Cow<str> { replace(text, old, new)? }),
-        function!("translate", |text: &str, old: &str, new: &str| -> String {
-            text.chars()
-                .filter_map(|c| old.chars().position(|own| own == c).map_or(Some(c), |at| new.chars().nth(at)))
-                .collect()
-        }),
+        function!("translate", |text: &str, old: &str, new: &str| -> String { translate(text, old, new)? }),
         function!("reverse", |text: &str| -> String { text.chars().rev().collect() }),
         function!("split_part", |text: &str, separator: &str, place: i32| -> &str {
             split_part(text, separator, place)?

@@ -14,7 +14,8 @@ use arrow::datatypes::{
 };
 
 use crate::numeric::Numeric;
-use crate::sql::error::{Computed, OUT_OF_RANGE, TOO_LARGE};
+use crate::sql::error::{Computed, OUT_OF_RANGE};
+use crate::sql::governor::{Governor, check_size};
 use crate::sql::{SqlError, Type};
 
 pub trait Read<'a>: Sized {
@@ -41,7 +42,9 @@ pub trait Write: Sized {
 
 pub fn collect<T: Write>(values: impl Iterator<Item = Computed<T>>) -> Computed<ArrayRef> {
     let mut builder = T::builder(values.size_hint().0);
+    let governor = Governor::current();
     for value in values {
+        governor.check()?;
         value?.write(&mut builder)?;
     }
     Ok(T::finish(builder))
@@ -160,19 +163,6 @@ readable! {
     Jsonb<'a>, StringArray, Jsonb, as_string, |text| Jsonb(Cow::Borrowed(text));
 }
 
-/// What one call may make for one batch of rows.
-const MOST_BYTES: usize = 1 << 30;
-
-pub fn check_size(bytes: usize) -> Computed<()> {
-    match bytes {
-        ..=MOST_BYTES => Ok(()),
-        _ => Err(SqlError::new(
-            TOO_LARGE,
-            "the values of one expression come to more than 1 GiB at once; make them shorter",
-        )),
-    }
-}
-
 macro_rules! writable_bytes {
     ($($rust:ty, $arrow:ty, $kind:ident, |$own:ident| $bytes:expr;)*) => {$(
         impl Write for $rust {
@@ -288,6 +278,7 @@ impl Write for Numeric {
         }
         encoded.clear();
         self.encode(encoded);
+        check_size(builder.values_slice().len())?;
         builder.append_value(encoded);
         Ok(())
     }
@@ -377,17 +368,9 @@ impl<'a, T: Read<'a>> Read<'a> for List<Option<T>> {
     }
 }
 
-/// In the arrays that one call makes for one batch of rows.
-const MOST_ELEMENTS: usize = 50_000_000;
-
+/// For the arrays that one call makes for one batch of rows. An element is gathered once, and then copied.
 pub fn check_element_count(count: usize) -> Computed<()> {
-    match count {
-        ..=MOST_ELEMENTS => Ok(()),
-        _ => Err(SqlError::new(
-            TOO_LARGE,
-            "an array or a series has more than 50 million values at once; make it shorter",
-        )),
-    }
+    check_size(count.saturating_mul(16))
 }
 
 /// The bounds of lists whose elements are gathered apart.

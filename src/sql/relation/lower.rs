@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use arrow::datatypes::Schema;
 use datafusion::catalog::TableProvider;
 use datafusion::common::{Column, JoinConstraint, NullEquality, NullHandling, TableReference, UnnestOptions};
 use datafusion::datasource::cte_worktable::CteWorkTable;
@@ -11,9 +12,11 @@ use datafusion::error::Result;
 use datafusion::functions_window::row_number::row_number_udwf;
 use datafusion::logical_expr::{
     Aggregate, Expr, Filter, Join, LogicalPlan, LogicalPlanBuilder, Projection, RecursiveQuery, Sort, SortExpr, Union,
-    Window, ident,
+    Window, WindowFunctionDefinition, ident,
 };
 
+use super::computed::{Bulks, ComputedColumns};
+use super::deep::{Compiler, is_deep};
 use super::{Name, Operator, Outputs, Relation, balanced, columns_of, window_call};
 use crate::sql::execution::Subplan;
 
@@ -97,6 +100,8 @@ struct Lowering {
     needed_of_shared: HashMap<usize, Needed>,
     shared: HashMap<usize, Arc<Subplan>>,
     key_count: usize,
+    part_count: usize,
+    bulks: Bulks,
 }
 
 impl Lowering {
@@ -114,20 +119,19 @@ impl Lowering {
         if let Operator::Shared = relation.operator {
             return self.shared(relation, needed);
         }
-        let operator = pruned(&relation.operator, needed);
+        crate::sql::governor::check()?;
+        let mut operator = pruned(&relation.operator, needed);
         let inputs =
             relation.inputs.iter().map(|input| self.plan(input, &needed_of(input, relation, &operator, needed)));
-        let mut inputs = inputs.collect::<Result<Vec<_>>>()?.into_iter();
+        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        self.make_shallow(&mut operator, &inputs)?;
+        let mut inputs = inputs.into_iter();
         let mut input = || inputs.next().expect("the operator has its inputs");
-        let renamed = |plan: LogicalPlan, names: &mut dyn Iterator<Item = &Name>| {
-            let outputs = names.cloned().zip(plan.schema().columns().into_iter().map(Expr::Column)).collect();
-            project(plan, outputs).map(Arc::new)
-        };
         let own_names = || relation.columns.iter().filter(|name| needed.contains(*name));
         match operator {
             Operator::Scan { name, table } => scan(&name, table, relation.columns.iter(), needed),
             Operator::OneRow => LogicalPlanBuilder::empty(true).build(),
-            Operator::Project(outputs) => project(input(), outputs),
+            Operator::Project(outputs) => self.compute(input(), outputs),
             Operator::Filter(condition) => Filter::try_new(condition, Arc::new(input())).map(LogicalPlan::Filter),
             Operator::Join { kind, conditions } => {
                 let [left, right] = [input(), input()].map(Arc::new);
@@ -154,7 +158,7 @@ impl Lowering {
                 let mut outputs = super::passed(given.filter(|name| groups.iter().all(|(group, _)| group != *name)));
                 let columns = groups.iter().map(|(name, _)| ident(name)).collect();
                 outputs.extend(groups);
-                Aggregate::try_new(Arc::new(project(input, outputs)?), columns, aliased(calls))
+                Aggregate::try_new(Arc::new(self.compute(input, outputs)?), columns, aliased(calls))
                     .map(LogicalPlan::Aggregate)
             }
             Operator::Window(calls) => self.window(input(), calls),
@@ -174,7 +178,7 @@ impl Lowering {
                 }
             }
             Operator::Union => {
-                let inputs = inputs.map(|input| renamed(input, &mut own_names())).collect::<Result<_>>()?;
+                let inputs = inputs.map(|input| self.renamed(input, own_names())).collect::<Result<_>>()?;
                 Union::try_new_with_loose_types(inputs).map(LogicalPlan::Union)
             }
             Operator::Unnest { arrays, position, keeps_empty } => {
@@ -188,17 +192,38 @@ impl Lowering {
                 self.window(plan, numbered.into_iter().collect())
             }
             Operator::Recursive { name, is_distinct } => {
-                let first = renamed(input(), &mut relation.columns.iter())?;
-                let step = renamed(input(), &mut relation.columns.iter())?;
+                let first = self.renamed(input(), relation.columns.iter())?;
+                let step = self.renamed(input(), relation.columns.iter())?;
                 RecursiveQuery::try_new(name, first, step, is_distinct).map(LogicalPlan::RecursiveQuery)
             }
             Operator::WorkTable { name, schema } => {
                 scan(&name, Arc::new(CteWorkTable::new(&name, schema)), relation.columns.iter(), needed)
             }
-            Operator::SecurityBarrier | Operator::Shared => {
-                scan("view", Arc::new(Subplan::streamed(input())), own_names(), needed)
+            Operator::SecurityBarrier { view } => {
+                scan("view", Arc::new(Subplan::barrier(input(), view)), own_names(), needed)
             }
+            Operator::Shared => unreachable!("it was seen to above"),
         }
+    }
+
+    fn make_shallow(&mut self, operator: &mut Operator, inputs: &[LogicalPlan]) -> Result<()> {
+        for expr in operator.expressions_mut().into_iter().filter(|expr| is_deep(expr)) {
+            let fields = inputs.iter().flat_map(|input| input.schema().fields().iter().cloned());
+            let schema = Schema::new(fields.collect::<Vec<_>>());
+            *expr = Compiler { schema: &schema, count: &mut self.part_count }.make_shallow(std::mem::take(expr))?;
+        }
+        Ok(())
+    }
+
+    fn compute(&mut self, input: LogicalPlan, outputs: Outputs) -> Result<LogicalPlan> {
+        let large = outputs.iter().filter(|(name, value)| self.bulks.note(name, value)).map(|(name, _)| name.clone());
+        let large = large.collect();
+        Ok(ComputedColumns::mark(project(input, outputs)?, large))
+    }
+
+    fn renamed<'a>(&mut self, plan: LogicalPlan, names: impl Iterator<Item = &'a Name>) -> Result<Arc<LogicalPlan>> {
+        let outputs = names.cloned().zip(plan.schema().columns().into_iter().map(Expr::Column)).collect();
+        self.compute(plan, outputs).map(Arc::new)
     }
 
     fn shared(&mut self, relation: &Relation, needed: &Needed) -> Result<LogicalPlan> {
@@ -232,7 +257,7 @@ impl Lowering {
         project(input, [outputs, computed].concat())
     }
 
-    /// The calls of one node must want one order.
+    /// The calls of one node must want one order. Those on whole partitions get their own, since they can spill.
     fn window(&mut self, input: LogicalPlan, mut calls: Outputs) -> Result<LogicalPlan> {
         let keys = calls
             .iter_mut()
@@ -240,9 +265,13 @@ impl Lowering {
         let keys =
             keys.flat_map(|call| call.partition_by.iter_mut().chain(call.order_by.iter_mut().map(|key| &mut key.expr)));
         let mut plan = self.with_key_columns(input, keys)?;
-        let order_of = |call: &Expr| -> Option<(Vec<Expr>, Vec<SortExpr>)> {
+        let order_of = |call: &Expr| -> Option<(Vec<Expr>, Vec<SortExpr>, bool)> {
             let Expr::WindowFunction(call) = call else { return None };
-            Some((call.params.partition_by.clone(), call.params.order_by.clone()))
+            let frame = &call.params.window_frame;
+            let aggregates_whole = matches!(call.fun, WindowFunctionDefinition::AggregateUDF(_))
+                && frame.start_bound.is_unbounded()
+                && frame.end_bound.is_unbounded();
+            Some((call.params.partition_by.clone(), call.params.order_by.clone(), aggregates_whole))
         };
         while let Some(order) = calls.first().map(|(_, call)| order_of(call)) {
             let alike = calls.extract_if(.., |(_, call)| order_of(call) == order).collect();

@@ -4,7 +4,9 @@
 //! subquery refers to the query around it simply by using columns that its own inputs lack. `decorrelate` turns such
 //! subqueries into joins, and `lower` makes a plan of the result.
 
+mod computed;
 mod decorrelate;
+mod deep;
 mod lower;
 
 use std::cell::Cell;
@@ -16,6 +18,7 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::JoinType;
 use datafusion::logical_expr::{Expr, SortExpr, ident};
 
+pub use computed::ComputedColumns;
 pub use lower::lower;
 
 pub type Name = String;
@@ -105,7 +108,9 @@ pub enum Operator {
     /// Its input runs once, however many read it.
     Shared,
     /// Nothing above it is moved into its input: a user's condition must not meet rows that a SQL view hides.
-    SecurityBarrier,
+    SecurityBarrier {
+        view: String,
+    },
 }
 
 #[derive(Debug)]
@@ -143,6 +148,17 @@ impl Operator {
             Self::Join { conditions, .. } => conditions.iter().collect(),
             Self::Aggregate { groups, calls } => groups.iter().chain(calls).map(|(_, value)| value).collect(),
             Self::Order { keys, .. } => keys.iter().map(|key| &key.expr).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    fn expressions_mut(&mut self) -> Vec<&mut Expr> {
+        match self {
+            Self::Project(outputs) | Self::Window(outputs) => outputs.iter_mut().map(|(_, value)| value).collect(),
+            Self::Filter(condition) => vec![condition],
+            Self::Join { conditions, .. } => conditions.iter_mut().collect(),
+            Self::Aggregate { groups, calls } => groups.iter_mut().chain(calls).map(|(_, value)| value).collect(),
+            Self::Order { keys, .. } => keys.iter_mut().map(|key| &mut key.expr).collect(),
             _ => Vec::new(),
         }
     }

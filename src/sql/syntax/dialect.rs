@@ -1,6 +1,7 @@
 //! `sqlparser`'s dialect for PostgreSQL, corrected where it reads a statement otherwise than PostgreSQL does, or not at all.
 
 use std::any::TypeId;
+use std::cell::Cell;
 
 use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, UnaryOperator};
 use datafusion::sql::sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
@@ -56,7 +57,8 @@ pub fn as_postgres_reads(written: Vec<TokenWithSpan>) -> Computed<Vec<TokenWithS
                 if signs.ends_with(['+', '-']) && !signs.contains(|c| "~!@#%^&|`?".contains(c)) =>
             {
                 let (operator, sign) = signs.split_at(signs.len() - 1);
-                let parts = Tokenizer::new(&Postgres, &format!("{operator} {sign}")).tokenize_with_location();
+                let parts =
+                    Tokenizer::new(&Postgres::default(), &format!("{operator} {sign}")).tokenize_with_location();
                 let parts = as_postgres_reads(parts.map_err(|error| syntax_error(error.into()))?)?;
                 tokens.extend(parts.into_iter().map(|part| TokenWithSpan::new(part.token, next.span)));
             }
@@ -100,8 +102,23 @@ pub fn lacking_syntax(tokens: &[TokenWithSpan]) -> Option<SqlError> {
     Some(unsupported(pattern.replace(" _", " …").to_uppercase(), instead))
 }
 
-#[derive(Debug)]
-pub struct Postgres;
+#[derive(Debug, Default)]
+pub struct Postgres {
+    /// How often the parser has begun an expression. Where one fails it goes back and tries another reading, and in nested
+    /// ones that takes exponential time.
+    attempts: Cell<usize>,
+    most_attempts: usize,
+}
+
+impl Postgres {
+    pub fn for_tokens(count: usize) -> Self {
+        Self { attempts: Cell::new(0), most_attempts: 4 * count + 20_000 }
+    }
+
+    pub fn has_given_up(&self) -> bool {
+        self.attempts.get() > self.most_attempts
+    }
+}
 
 const STANDARD: PostgreSqlDialect = PostgreSqlDialect {};
 
@@ -179,6 +196,10 @@ impl Dialect for Postgres {
     }
 
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Parsed<Expr>> {
+        self.attempts.update(|attempts| attempts + 1);
+        if self.has_given_up() {
+            return Some(Err(ParserError::RecursionLimitExceeded));
+        }
         let other = self.prec_value(Precedence::PgOther);
         let [first, second] = parser.peek_tokens_ref();
         let (op, precedence) = match (&first.token, &second.token) {

@@ -4,6 +4,7 @@ pub mod build;
 mod dialect;
 
 use datafusion::sql::sqlparser::ast::{DataType, Statement};
+use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
@@ -15,6 +16,19 @@ pub const MAX_SQL_BYTES: usize = 1 << 20;
 /// A chain such as `a + b + c` is a tree as deep as it is long, and the planner recurses on it. Lists are flat, so
 /// their literals and commas do not count.
 const MAX_TOKENS: usize = 10_000;
+/// Of brackets and `CASE`.
+const MAX_NESTING: usize = 100;
+/// The parser takes a few steps down for each such level. At its limit it may misread a statement rather than fail.
+const MAX_RECURSION: usize = 10 * MAX_NESTING;
+
+/// Longer SQL takes more than a millisecond or so to read.
+const SHORT_BYTES: usize = 16 << 10;
+const SHORT_TOKENS: usize = 2000;
+
+/// Lets the runtime's other tasks move to another thread meanwhile.
+fn apart_if<T>(is_long: bool, work: impl FnOnce() -> T) -> T {
+    if is_long { tokio::task::block_in_place(work) } else { work() }
+}
 
 pub fn syntax_error(error: ParserError) -> SqlError {
     match error {
@@ -32,7 +46,9 @@ pub fn statements(sql: &str) -> Result<Vec<Vec<TokenWithSpan>>, SqlError> {
     if sql.len() > MAX_SQL_BYTES {
         return Err(SqlError::new(TOO_COMPLEX, "the SQL is longer than 1 MiB; shorten it"));
     }
-    let tokens = Tokenizer::new(&Postgres, sql).tokenize_with_location().map_err(|error| syntax_error(error.into()))?;
+    let tokens =
+        apart_if(sql.len() > SHORT_BYTES, || Tokenizer::new(&Postgres::default(), sql).tokenize_with_location());
+    let tokens = tokens.map_err(|error| syntax_error(error.into()))?;
     let tokens = dialect::as_postgres_reads(tokens)?;
     let is_flat = |token: &Token| matches!(token, Token::Comma | Token::Number(..) | Token::SingleQuotedString(_));
     if tokens.iter().filter(|token| !is_flat(&token.token)).count() > MAX_TOKENS {
@@ -41,11 +57,28 @@ pub fn statements(sql: &str) -> Result<Vec<Vec<TokenWithSpan>>, SqlError> {
             format!("the SQL has more than {MAX_TOKENS} words and operators; shorten it"),
         ));
     }
+    if nesting(&tokens) > MAX_NESTING {
+        return Err(SqlError::new(TOO_COMPLEX, format!("the SQL nests more than {MAX_NESTING} deep; simplify it")));
+    }
     Ok(tokens
         .split(|token| token.token == Token::SemiColon)
         .filter(|tokens| !tokens.is_empty())
         .map(<[_]>::to_vec)
         .collect())
+}
+
+fn nesting(tokens: &[TokenWithSpan]) -> usize {
+    let depths = tokens.iter().scan(0usize, |depth, token| {
+        *depth = match &token.token {
+            Token::LParen | Token::LBracket => *depth + 1,
+            Token::Word(word) if word.keyword == Keyword::CASE => *depth + 1,
+            Token::RParen | Token::RBracket => depth.saturating_sub(1),
+            Token::Word(word) if word.keyword == Keyword::END => depth.saturating_sub(1),
+            _ => *depth,
+        };
+        Some(*depth)
+    });
+    depths.max().unwrap_or(0)
 }
 
 /// The tokens of SQL that must be one statement.
@@ -57,13 +90,27 @@ pub fn only_statement(sql: &str) -> Result<Vec<TokenWithSpan>, SqlError> {
 }
 
 pub fn parse(tokens: Vec<TokenWithSpan>) -> Result<Statement, SqlError> {
-    let mut parser = Parser::new(&Postgres).with_tokens_with_locations(tokens);
+    apart_if(tokens.len() > SHORT_TOKENS, || parse_statement(tokens))
+}
+
+fn parse_statement(tokens: Vec<TokenWithSpan>) -> Result<Statement, SqlError> {
+    let postgres = Postgres::for_tokens(tokens.len());
+    let mut parser = Parser::new(&postgres).with_recursion_limit(MAX_RECURSION).with_tokens_with_locations(tokens);
     let statement = parser.parse_statement().and_then(|statement| parser.expect_token(&Token::EOF).map(|_| statement));
+    if postgres.has_given_up() {
+        return Err(SqlError::new(
+            TOO_COMPLEX,
+            "the statement has a syntax error deep inside, or nests too deeply; try its parts alone",
+        ));
+    }
     statement.map_err(|error| dialect::lacking_syntax(&parser.into_tokens()).unwrap_or_else(|| syntax_error(error)))
 }
 
 pub fn parse_type(name: &str) -> Result<DataType, SqlError> {
-    Parser::new(&Postgres).try_with_sql(name).and_then(|mut parser| parser.parse_data_type()).map_err(syntax_error)
+    Parser::new(&Postgres::for_tokens(0))
+        .try_with_sql(name)
+        .and_then(|mut parser| parser.parse_data_type())
+        .map_err(syntax_error)
 }
 
 pub fn read_only() -> SqlError {

@@ -1,14 +1,14 @@
 //! One run of a join.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 
 use arrow::array::{RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
 use arrow::compute::take_record_batch;
 use arrow::datatypes::{DataType, SchemaRef};
+use datafusion::common::JoinType;
 use datafusion::common::hash_utils::{RandomState, create_hashes};
-use datafusion::common::{JoinType, exec_err};
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::ScalarFunctionExpr;
@@ -22,13 +22,15 @@ use futures::future::{select_all, try_join};
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
-use tokio_util::sync::CancellationToken;
 
 use super::{Condition, Plan, Side};
 use crate::read::Spool;
 use crate::sql::execution::Run;
+use crate::sql::execution::memory::Held;
+use crate::sql::execution::size::{batch_rows, bytes_of, slices, widest_row};
 use crate::sql::execution::subplan::stream_as_plan;
 use crate::sql::functions::closure;
+use crate::sql::governor::Governor;
 
 type Batches = BoxStream<'static, Result<RecordBatch>>;
 
@@ -45,22 +47,23 @@ struct Gathered {
     rows: usize,
     /// What a table of them would take.
     cost: usize,
+    widest_row: usize,
 }
 
 /// The rows are copied into one array, and each has an entry in the hash table.
 fn cost_of(batch: &RecordBatch) -> usize {
-    let bytes = batch.columns().iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or(0));
-    2 * bytes.sum::<usize>() + 32 * batch.num_rows()
+    2 * bytes_of(batch) + 32 * batch.num_rows()
 }
 
 impl Gathered {
     fn holding(bytes: usize) -> Self {
-        Self { spool: Spool::holding(bytes), rows: 0, cost: 0 }
+        Self { spool: Spool::holding(bytes), rows: 0, cost: 0, widest_row: 0 }
     }
 
     fn push(&mut self, batch: RecordBatch) -> Result<()> {
         self.rows += batch.num_rows();
         self.cost += cost_of(&batch);
+        self.widest_row = self.widest_row.max(widest_row(batch.columns()));
         Ok(self.spool.push(batch)?)
     }
 
@@ -112,6 +115,9 @@ pub struct Joiner {
     run: Arc<Run>,
     /// With no limit on memory, since the budget has seen to that.
     context: Arc<TaskContext>,
+    held: Arc<Held>,
+    /// Of the rows seen so far on the two sides together. A wide row may stand in each pair of a batch.
+    widest_pair: AtomicUsize,
 }
 
 impl Drop for Joiner {
@@ -127,16 +133,18 @@ impl Joiner {
         output: SchemaRef,
         context: &TaskContext,
     ) -> Result<Arc<Self>> {
-        let run: Arc<Run> = context.session_config().get_extension().unwrap_or_default();
-        let filter = condition.filter.as_ref().map(|filter| interruptible(filter, run.unwanted.clone())).transpose()?;
+        let run = Run::of(context);
+        let filter = condition.filter.as_ref().map(|filter| interruptible(filter, run.governor.clone())).transpose()?;
         let context = Arc::new(TaskContext::default().with_session_config(context.session_config().clone()));
         run.joins.fetch_add(1, Relaxed);
-        Ok(Arc::new(Self { condition: Condition { filter, ..condition.clone() }, inputs, output, run, context }))
+        let held = Arc::new(Held::new(run.memory.clone()));
+        let condition = Condition { filter, ..condition.clone() };
+        Ok(Arc::new(Self { condition, inputs, output, run, context, held, widest_pair: AtomicUsize::new(0) }))
     }
 
     /// For the table. Half as much again may wait on the other side.
     fn budget(&self) -> usize {
-        self.run.query_memory / self.run.joins.load(Relaxed).max(1) / 3 * 2
+        self.run.memory.allowance() / self.run.joins.load(Relaxed).max(1) / 3 * 2
     }
 
     pub fn run(
@@ -145,7 +153,13 @@ impl Joiner {
         is_partitioned: bool,
     ) -> SendableRecordBatchStream {
         let output = self.output.clone();
-        let batches = stream::once(self.start(inputs, is_partitioned)).try_flatten();
+        let held = self.held.clone();
+        let governor = self.run.governor.clone();
+        let batches = stream::once(self.start(inputs, is_partitioned)).try_flatten().map(move |batch| {
+            let _held = &held;
+            governor.check()?;
+            batch
+        });
         make_cooperative(Box::pin(RecordBatchStreamAdapter::new(output, batches)))
     }
 
@@ -168,6 +182,8 @@ impl Joiner {
                 .iter_mut()
                 .filter(|input| input.rest.is_some() && (is_partitioned || input.gathered.cost == least));
             select_all(wanted.map(|input| input.advance().boxed())).await.0?;
+            self.held.set(inputs.iter().map(|input| input.gathered.cost).sum::<usize>().min(budget / 2 * 3));
+            self.widest_pair.store(inputs.iter().map(|input| input.gathered.widest_row).sum(), Relaxed);
         }
         let [left, right] = inputs.map(Input::batches);
         self.in_parts([left, right], 0).await
@@ -189,6 +205,7 @@ impl Joiner {
         let mut parts = vec![Gathered::holding(self.budget() / 8 / count); count];
         while let Some(batch) = batches.try_next().await? {
             tokio::task::coop::consume_budget().await;
+            self.run.governor.check()?;
             if let [only] = &mut parts[..] {
                 only.push(batch)?;
                 continue;
@@ -215,6 +232,7 @@ impl Joiner {
     fn one_part(self: Arc<Self>, sides: [Gathered; 2], next_cut: Option<u32>) -> Result<Batches> {
         use JoinType::{Full, Inner, Left, LeftAnti, LeftSemi, RightAnti};
         let kind = self.condition.kind;
+        self.widest_pair.store(sides.iter().map(|side| side.widest_row).sum(), Relaxed);
         let smaller = if sides[0].cost <= sides[1].cost { Side::Left } else { Side::Right };
         let Gathered { cost, rows, .. } = sides[smaller as usize];
         if cost <= self.budget() {
@@ -248,7 +266,14 @@ impl Joiner {
     /// With `may_spread`, the side that is not held is worth spreading over the cores.
     fn in_memory(&self, kind: JoinType, [left, right]: [Batches; 2], held: Side, may_spread: bool) -> Result<Batches> {
         let options = self.context.session_config().options();
-        let input = |side: Side, batches: Batches| -> Result<Plan> {
+        let most_rows = batch_rows(self.widest_pair.load(Relaxed));
+        let is_wide = most_rows < batch_rows(0);
+        let input = |side: Side, mut batches: Batches| -> Result<Plan> {
+            // A cross join gives as many rows at a time as it is given.
+            if is_wide && side != held {
+                batches =
+                    batches.map_ok(move |batch| stream::iter(slices(batch, most_rows).map(Ok))).try_flatten().boxed();
+            }
             let batches = Mutex::new(Some(batches));
             let plan = stream_as_plan(self.inputs[side as usize].clone(), move |_| {
                 stream::iter(batches.lock().take()).flatten().boxed()
@@ -264,7 +289,14 @@ impl Joiner {
         let inputs = [input(Side::Left, left)?, input(Side::Right, right)?];
         let join = Condition { kind, ..self.condition.clone() }.in_memory(inputs, held, PartitionMode::CollectLeft)?;
         let output = self.output.clone();
-        Ok(execute_stream(join, self.context.clone())?.map(move |batch| padded(&batch?, &output)).boxed())
+        let context = match is_wide {
+            true => {
+                let config = self.context.session_config().clone().with_batch_size(most_rows);
+                Arc::new(TaskContext::default().with_session_config(config))
+            }
+            false => self.context.clone(),
+        };
+        Ok(execute_stream(join, context)?.map(move |batch| padded(&batch?, &output)).boxed())
     }
 }
 
@@ -281,13 +313,14 @@ fn padded(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
 }
 
 /// A join can make billions of pairs out of one batch. If its condition lets none through, it gives no batch to stop at.
-fn interruptible(filter: &JoinFilter, unwanted: CancellationToken) -> Result<JoinFilter> {
+fn interruptible(filter: &JoinFilter, governor: Governor) -> Result<JoinFilter> {
     let check = closure("while_wanted", DataType::Boolean, move |verdicts| {
         // This uses up the task's turn, so that it lets go before its next batch.
         if let Poll::Ready(work) = tokio::task::coop::poll_proceed(&mut Context::from_waker(Waker::noop())) {
             work.made_progress();
         }
-        if unwanted.is_cancelled() { exec_err!("the query was stopped") } else { Ok(verdicts[0].clone()) }
+        governor.check()?;
+        Ok(verdicts[0].clone())
     });
     let checked = ScalarFunctionExpr::try_new(
         Arc::new(check),

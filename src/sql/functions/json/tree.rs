@@ -10,6 +10,7 @@ use crate::sql::error::{BAD_ARGUMENT, BAD_TEXT, Computed, TOO_COMPLEX};
 use crate::sql::functions::Registry;
 use crate::sql::functions::input::parse_numeric;
 use crate::sql::functions::values::{Json, Jsonb, List};
+use crate::sql::governor;
 
 const MOST_LEVELS: usize = 128;
 
@@ -45,6 +46,10 @@ enum Tree<'a> {
 
 impl<'a> Tree<'a> {
     fn of(text: &'a str) -> Computed<Self> {
+        // Each value takes far more as a node than as text.
+        if governor::check_size(text.len() * size_of::<Self>()).is_err() {
+            governor::check_size(memchr::memchr_iter(b',', text.as_bytes()).count() * size_of::<Self>())?;
+        }
         Self::within(text, MOST_LEVELS)
     }
 
@@ -142,7 +147,8 @@ impl<'a> Tree<'a> {
             (Self::Number(a), Self::Number(b)) => a.compare(b).is_eq(),
             (Self::Boolean(a), Self::Boolean(b)) => a == b,
             (Self::Array(own), Self::Array(wanted)) => {
-                wanted.iter().all(|wanted| own.iter().any(|own| own.contains(wanted)))
+                // The answer for a query that has been stopped is never seen: see `contains` below.
+                wanted.iter().all(|wanted| governor::check().is_ok() && own.iter().any(|own| own.contains(wanted)))
             }
             (Self::Object(own), Self::Object(wanted)) => {
                 wanted.iter().all(|(key, wanted)| own.get(key).is_some_and(|own| own.contains(wanted)))
@@ -205,10 +211,11 @@ pub fn key(text: &str) -> Computed<Vec<u8>> {
 
 /// Only at the top does an array contain a bare scalar.
 fn contains(whole: &str, part: &str) -> Computed<bool> {
-    Ok(match (Tree::of(whole)?, Tree::of(part)?) {
+    let is_contained = match (Tree::of(whole)?, Tree::of(part)?) {
         (whole @ Tree::Array(_), part) if part.is_scalar() => whole.contains(&Tree::Array(vec![part])),
         (whole, part) => whole.contains(&part),
-    })
+    };
+    governor::check().map(|()| is_contained)
 }
 
 /// With no spaces.

@@ -1,8 +1,10 @@
 //! The patterns of `LIKE` and `SIMILAR TO`.
 
-use crate::sql::SqlError;
 use crate::sql::error::Computed;
+use crate::sql::{SqlError, governor};
 
+/// In new starts of a match, each of which may take as long as the pattern.
+const CHECKED_EVERY: usize = 256;
 const BAD_ESCAPE: &str = "22025";
 
 /// An empty text means that there is none.
@@ -29,6 +31,7 @@ pub fn is_like(text: &str, pattern: &str) -> Computed<bool> {
     let mut text = text.chars();
     let mut pattern = pattern.chars();
     let mut after_percent = None;
+    let mut restarts = 0usize;
     loop {
         let goes_on = match pattern.next() {
             Some('%') => {
@@ -50,6 +53,10 @@ pub fn is_like(text: &str, pattern: &str) -> Computed<bool> {
             let Some((rest, _)) = &mut after_percent else { return Ok(false) };
             if rest.next().is_none() {
                 return Ok(false);
+            }
+            restarts += 1;
+            if restarts.is_multiple_of(CHECKED_EVERY) {
+                governor::check()?;
             }
             (text, pattern) = after_percent.clone().unwrap_or((text, pattern));
         }

@@ -7,8 +7,8 @@ mod translate;
 use super::Registry;
 use super::arrays::any;
 use super::values::List;
-use crate::sql::SqlError;
 use crate::sql::error::{BAD_ARGUMENT, Computed};
+use crate::sql::{SqlError, governor};
 use regex::{Groups, with_regex};
 
 fn bad_argument(name: &str, value: i32) -> SqlError {
@@ -35,7 +35,13 @@ fn find_all(text: &str, pattern: &str, flags: &str, is_ascii: bool, start: i32, 
     let is_past_end = skipped > 0 && skipped > super::text::length(text) as usize;
     let most = if is_past_end { 0 } else { most };
     with_regex(pattern, flags, is_ascii, |regex| {
-        Ok(regex.matches(text, super::text::offset(text, skipped)).take(most).collect())
+        let mut found = Vec::new();
+        for groups in regex.matches(text, super::text::offset(text, skipped)).take(most) {
+            governor::check()?;
+            governor::check_size(found.len() * (32 + 32 * groups.len()))?;
+            found.push(groups);
+        }
+        Ok(found)
     })
 }
 
@@ -82,7 +88,7 @@ fn replace(text: &str, pattern: &str, replacement: &str, flags: &str, is_ascii: 
                 _ => out.push(character),
             }
         }
-        super::values::check_size(out.len())?;
+        governor::check_size(out.len())?;
     }
     Ok(out + &text[copied..])
 }

@@ -1,0 +1,201 @@
+//! Windows that need the end of a row's partition. DataFusion would hold all of their input. This holds one partition, and
+//! spills that if the windows only aggregate it whole, as `sum(x) OVER ()` does.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, RecordBatch};
+use arrow::compute::{concat, concat_batches};
+use arrow::datatypes::SchemaRef;
+use datafusion::common::ScalarValue;
+use datafusion::common::utils::evaluate_partition_ranges;
+use datafusion::error::Result;
+use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::logical_expr::Accumulator;
+use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
+use datafusion::physical_expr::window::{PlainAggregateWindowExpr, WindowExpr};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::windows::WindowAggExec;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::Batches;
+use super::metered::{PLAIN_AGGREGATES, count_values};
+use crate::read::Spool;
+use crate::sql::SqlError;
+use crate::sql::error::OUT_OF_MEMORY;
+use crate::sql::execution::Run;
+use crate::sql::execution::memory::Held;
+use crate::sql::execution::size::{batch_rows, bytes_of, slices, widest_row};
+
+/// A partition may take so many times `query_memory` on disk, and always this much.
+const DISK_FACTOR: usize = 16;
+const LEAST_DISK: usize = 1 << 30;
+
+type Rows = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+
+pub fn execute(window: &WindowAggExec, partition: usize, context: Arc<TaskContext>) -> Result<Batches> {
+    let input = window.input().execute(partition, context.clone())?;
+    let mut windows = Windows {
+        calls: window.window_expr().to_vec(),
+        schema: window.schema(),
+        run: Run::of(&context),
+        context,
+        open: None,
+    };
+    let batches = input.try_filter(|batch| std::future::ready(batch.num_rows() > 0));
+    let results = batches.map_ok(Some).chain(stream::iter([Ok(None)])).map(move |batch| {
+        let rows = match batch? {
+            Some(batch) => windows.push(batch)?,
+            None => windows.close()?,
+        };
+        Result::<_>::Ok(stream::iter(rows))
+    });
+    Ok(results.try_flatten().boxed())
+}
+
+/// The aggregate, if the call gives one value for all of a partition's rows.
+fn whole_aggregate(call: &Arc<dyn WindowExpr>) -> Option<&AggregateFunctionExpr> {
+    let frame = call.get_window_frame();
+    let aggregate = call.as_any().downcast_ref::<PlainAggregateWindowExpr>()?.get_aggregate_expr();
+    (frame.start_bound.is_unbounded() && frame.end_bound.is_unbounded()).then_some(aggregate)
+}
+
+struct Windows {
+    calls: Vec<Arc<dyn WindowExpr>>,
+    schema: SchemaRef,
+    run: Arc<Run>,
+    context: Arc<TaskContext>,
+    /// The partition that the last batch ended in, with its key.
+    open: Option<(Vec<ScalarValue>, Partition)>,
+}
+
+enum Partition {
+    InMemory { batches: Vec<RecordBatch>, memory: MemoryReservation },
+    Spooled { spool: Spool, bytes: usize, room: usize, held: Held, accumulators: Vec<Box<dyn Accumulator>> },
+}
+
+impl Windows {
+    /// The input is sorted by partition. Gives the rows of those that end in this batch.
+    fn push(&mut self, batch: RecordBatch) -> Result<Rows> {
+        let keys = self.calls[0].partition_by().iter().map(|key| key.evaluate(&batch)?.into_array(batch.num_rows()));
+        let keys: Vec<ArrayRef> = keys.collect::<Result<_>>()?;
+        let key_at = |row| keys.iter().map(|key| ScalarValue::try_from_array(key, row)).collect::<Result<Vec<_>>>();
+        let columns = keys.iter().map(|key| arrow::compute::SortColumn { values: key.clone(), options: None });
+        let ranges = evaluate_partition_ranges(batch.num_rows(), &columns.collect::<Vec<_>>())?;
+        let mut runs = ranges.iter().map(|range| batch.slice(range.start, range.len()));
+
+        let first_key = key_at(0)?;
+        if let Some((_, partition)) = self.open.as_mut().filter(|(key, _)| *key == first_key) {
+            runs.next().map_or(Ok(()), |run| partition.add(run, &self.calls, &self.run))?;
+        }
+        let Some(last) = runs.next_back() else { return Ok(Box::new(std::iter::empty())) };
+        let closed = self.close()?;
+        let whole: Vec<RecordBatch> = runs.collect();
+        let count: usize = whole.iter().map(RecordBatch::num_rows).sum();
+        let start = batch.num_rows() - last.num_rows() - count;
+        let inner = (count > 0).then(|| self.evaluate(batch.slice(start, count), &whole));
+
+        let mut partition = self.start_partition()?;
+        partition.add(last, &self.calls, &self.run)?;
+        self.open = Some((key_at(batch.num_rows() - 1)?, partition));
+        Ok(Box::new(closed.chain(inner)))
+    }
+
+    fn start_partition(&self) -> Result<Partition> {
+        let is_plain = |aggregate: &&AggregateFunctionExpr| {
+            PLAIN_AGGREGATES.contains(&aggregate.fun().name()) && !aggregate.is_distinct()
+        };
+        // The binder leaves these no FILTER.
+        let aggregates: Option<Vec<_>> = self.calls.iter().map(|call| whole_aggregate(call).filter(is_plain)).collect();
+        let Some(aggregates) = aggregates else {
+            let memory = MemoryConsumer::new("window").register(self.context.memory_pool());
+            return Ok(Partition::InMemory { batches: Vec::new(), memory });
+        };
+        let room = self.run.memory.allowance() / 8;
+        Ok(Partition::Spooled {
+            spool: Spool::holding(room),
+            bytes: 0,
+            room,
+            held: Held::new(self.run.memory.clone()),
+            accumulators: aggregates.iter().map(|aggregate| aggregate.create_accumulator()).collect::<Result<_>>()?,
+        })
+    }
+
+    fn close(&mut self) -> Result<Rows> {
+        match self.open.take().map(|(_, partition)| partition) {
+            None => Ok(Box::new(std::iter::empty())),
+            Some(Partition::InMemory { batches, memory }) => {
+                let rows = concat_batches(batches[0].schema_ref(), &batches)?;
+                drop(batches);
+                let rows = self.evaluate(rows.clone(), &[rows])?;
+                let most = batch_rows(widest_row(rows.columns()));
+                Ok(Box::new(slices(rows, most).map(move |batch| {
+                    let _memory = &memory;
+                    Ok(batch)
+                })))
+            }
+            Some(Partition::Spooled { spool, held, mut accumulators, .. }) => {
+                let values: Vec<ScalarValue> =
+                    accumulators.iter_mut().map(|sum| sum.evaluate()).collect::<Result<_>>()?;
+                let most = batch_rows(values.iter().map(ScalarValue::size).sum());
+                let schema = self.schema.clone();
+                let batches = spool.finish().flat_map(move |batch| match batch {
+                    Ok(batch) => slices(batch, most).map(Ok).collect(),
+                    Err(error) => vec![Err(error)],
+                });
+                Ok(Box::new(batches.map(move |batch| {
+                    let _held = &held;
+                    let batch = batch?;
+                    let repeated = values.iter().map(|value| value.to_array_of_size(batch.num_rows()));
+                    extended(&schema, &batch, repeated.collect::<Result<_>>()?)
+                })))
+            }
+        }
+    }
+
+    /// `partitions` are those that the rows consist of.
+    fn evaluate(&self, rows: RecordBatch, partitions: &[RecordBatch]) -> Result<RecordBatch> {
+        let governor = &self.run.governor;
+        let column = |call: &Arc<dyn WindowExpr>| {
+            let mut parts = Vec::new();
+            for partition in partitions {
+                governor.check()?;
+                let repeats = whole_aggregate(call).map_or(1, |_| partition.num_rows());
+                parts.push(count_values(governor, repeats, || call.evaluate(partition))?);
+            }
+            Ok(concat(&parts.iter().map(|part| part.as_ref()).collect::<Vec<&dyn Array>>())?)
+        };
+        extended(&self.schema, &rows, self.calls.iter().map(column).collect::<Result<_>>()?)
+    }
+}
+
+fn extended(schema: &SchemaRef, rows: &RecordBatch, more: Vec<ArrayRef>) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_new(schema.clone(), [rows.columns(), &more].concat())?)
+}
+
+impl Partition {
+    fn add(&mut self, rows: RecordBatch, calls: &[Arc<dyn WindowExpr>], run: &Run) -> Result<()> {
+        run.governor.check()?;
+        match self {
+            Self::InMemory { batches, memory } => {
+                // The rows are copied into one batch, and an aggregate gathers a value for each.
+                let gathered = calls.iter().filter(|call| call.expressions().iter().next().is_some()).count();
+                memory.try_grow(2 * bytes_of(&rows) + rows.num_rows() * (8 * calls.len() + 48 * gathered.min(1)))?;
+                batches.push(rows);
+            }
+            Self::Spooled { spool, bytes, room, held, accumulators } => {
+                for (call, accumulator) in calls.iter().zip(accumulators) {
+                    accumulator.update_batch(&call.evaluate_args(&rows)?)?;
+                }
+                *bytes += bytes_of(&rows);
+                if *bytes > LEAST_DISK.max(run.governor.query_memory.saturating_mul(DISK_FACTOR)) {
+                    let problem = "a window's partition is too large even to spill; narrow it, or raise query_memory";
+                    return Err(SqlError::new(OUT_OF_MEMORY, problem).into());
+                }
+                held.set((*bytes).min(*room));
+                spool.push(rows)?;
+            }
+        }
+        Ok(())
+    }
+}

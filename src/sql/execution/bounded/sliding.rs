@@ -1,0 +1,121 @@
+//! Windows that give a row's values as soon as its frame has gone by. DataFusion holds the rows that wait for that, and
+//! those that later frames reach back to. This reckons both against the query's memory.
+
+use std::sync::Arc;
+use std::task::Poll;
+
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::Int64Type;
+use datafusion::common::ScalarValue;
+use datafusion::error::Result;
+use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::functions_aggregate::count::count_udaf;
+use datafusion::logical_expr::{WindowFrame, WindowFrameBound, WindowFrameUnits};
+use datafusion::physical_expr::expressions::{Literal, lit};
+use datafusion::physical_expr::window::{StandardWindowExpr, WindowExpr};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowUDFExpr, create_window_expr};
+use futures::{StreamExt, stream};
+use parking_lot::Mutex;
+
+use super::metered::{count_values, restart_count};
+use super::{Batches, BoundedExec};
+use crate::sql::execution::Run;
+use crate::sql::execution::size::bytes_of;
+
+/// A frame that reaches back no further holds no more than a batch or two.
+const FEW_ROWS: u64 = 10_000;
+
+struct Gauge {
+    memory: MemoryReservation,
+    /// Rows that have gone in and not come out.
+    waiting: usize,
+    /// Rows that the last frame reached back to.
+    behind: usize,
+    rows: usize,
+    bytes: usize,
+}
+
+impl Gauge {
+    fn take_in(&mut self, batch: &RecordBatch) -> Result<()> {
+        self.waiting += batch.num_rows();
+        self.rows += batch.num_rows();
+        self.bytes += bytes_of(batch);
+        // What it holds is copied as each batch is added. The batch itself was not of its making.
+        let held = self.waiting - batch.num_rows() + self.behind;
+        self.memory.try_resize(2 * held * self.bytes.div_ceil(self.rows.max(1)))
+    }
+}
+
+/// The frame of the rows that a call holds on to, if they may be many.
+fn long_reach(call: &Arc<dyn WindowExpr>) -> Option<WindowFrame> {
+    let standard = call.as_any().downcast_ref::<StandardWindowExpr>();
+    let function = standard.and_then(|call| call.get_standard_func_expr().as_any().downcast_ref::<WindowUDFExpr>());
+    let shift = function.filter(|function| ["lag", "lead"].contains(&function.fun().name()));
+    let frame = call.get_window_frame();
+    let (units, offset) = match (shift, &frame.start_bound) {
+        (Some(function), _) => match function.args().get(1)?.downcast_ref::<Literal>()?.value() {
+            ScalarValue::Int64(Some(rows)) => (WindowFrameUnits::Rows, ScalarValue::UInt64(Some(rows.unsigned_abs()))),
+            _ => return None,
+        },
+        (None, WindowFrameBound::Preceding(offset)) if !offset.is_null() => (frame.units, offset.clone()),
+        _ => return None,
+    };
+    let is_short = units == WindowFrameUnits::Rows && matches!(offset, ScalarValue::UInt64(Some(..=FEW_ROWS)));
+    (!is_short)
+        .then(|| WindowFrame::new_bounds(units, WindowFrameBound::Preceding(offset), WindowFrameBound::CurrentRow))
+}
+
+pub fn execute(window: &BoundedWindowAggExec, partition: usize, context: Arc<TaskContext>) -> Result<Batches> {
+    let memory = MemoryConsumer::new("window").register(context.memory_pool());
+    let gauge = Arc::new(Mutex::new(Gauge { memory, waiting: 0, behind: 0, rows: 0, bytes: 0 }));
+    let inlet = gauge.clone();
+    let gauged = move |input: &super::Plan, partition, context| {
+        let gauge = inlet.clone();
+        let note = move |batch: Result<RecordBatch>| {
+            // A window below this one counts its values on the same thread.
+            restart_count();
+            batch.and_then(|batch| gauge.lock().take_in(&batch).map(|()| batch))
+        };
+        Ok(input.execute(partition, context)?.map(note).boxed())
+    };
+    let input = Arc::new(BoundedExec { input: window.input().clone(), execute: Arc::new(gauged) });
+
+    // Only a count over the same frame tells how many rows that is.
+    let mut calls = window.window_expr().to_vec();
+    for call in window.window_expr() {
+        if let Some(frame) = long_reach(call) {
+            let (count, name) = (count_udaf().into(), format!("reach {}", calls.len()));
+            let (keys, order) = (call.partition_by(), call.order_by());
+            calls.push(create_window_expr(
+                &count,
+                name,
+                &[lit(1)],
+                keys,
+                order,
+                frame.into(),
+                input.schema(),
+                false,
+                false,
+                None,
+            )?);
+        }
+    }
+    let wanted: Vec<usize> = (0..window.schema().fields().len()).collect();
+    let governor = Run::of(&context).governor.clone();
+    let counting = BoundedWindowAggExec::try_new(calls, input, window.input_order_mode.clone(), false)?;
+    let mut batches = counting.execute(partition, context)?;
+    Ok(stream::poll_fn(move |task| {
+        let batch = std::task::ready!(count_values(&governor, 1, || batches.poll_next_unpin(task)));
+        Poll::Ready(batch.map(|batch| {
+            let batch = batch?;
+            let counts = batch.columns()[wanted.len()..].iter().map(|counts| counts.as_primitive::<Int64Type>());
+            let mut gauge = gauge.lock();
+            gauge.waiting -= batch.num_rows();
+            gauge.behind = counts.filter_map(|counts| counts.values().last()).max().map_or(0, |rows| *rows as usize);
+            Ok(batch.project(&wanted)?)
+        }))
+    })
+    .boxed())
+}
