@@ -97,7 +97,10 @@ impl StorageEvent {
             return Vec::new();
         }
         let directory_change = |directory: &str, absence| match directory.strip_prefix(&lake.directory) {
-            _ if lake.directory.starts_with(directory) => Some(Change::Everything),
+            _ if lake.directory.starts_with(directory) => Some(match absence {
+                Absence::Expected => Change::Directory(String::new(), absence),
+                Absence::Unexplained => Change::Everything,
+            }),
             below => below.map(|below| Change::Directory(below.to_owned(), absence)),
         };
         let mut files = Vec::new();
@@ -166,7 +169,8 @@ mod tests {
         assert_eq!(renamed("main/blobs/out/new", "main/FHIR/old"), [files(&["old"], Expected)]);
         let both = ["new/", "old/"].map(|directory| Change::Directory(directory.into(), Expected));
         assert_eq!(changes("DirectoryRenamed", "acct", "main/blobs/FHIR/new", from("main/FHIR/old")), both);
-        assert_eq!(changes("DirectoryRenamed", "acct", "main/blobs/archive", from("main/FHIR")), [Change::Everything]);
+        let root = [Change::Directory(String::new(), Expected)];
+        assert_eq!(changes("DirectoryRenamed", "acct", "main/blobs/archive", from("main/FHIR")), root);
     }
 
     #[test]

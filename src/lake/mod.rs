@@ -132,15 +132,15 @@ impl Lake {
         }
     }
 
-    /// Whether it has no file at all.
-    pub async fn is_empty(&self) -> Result<bool, LakeError> {
+    /// Whether no file at all can be found in it.
+    pub async fn may_be_empty(&self) -> bool {
         let mut pages = self.list("", false);
-        while let Some(page) = pages.try_next().await? {
+        while let Ok(Some(page)) = pages.try_next().await {
             if !page.is_empty() {
-                return Ok(false);
+                return false;
             }
         }
-        Ok(true)
+        true
     }
 
     pub async fn has(&self, path: &str) -> Result<bool, LakeError> {

@@ -6,7 +6,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::known_mounts::KnownMounts;
+use super::last_seen::LastSeen;
 use super::reconcile::Comparison;
 use crate::lake::{Lake, MountPoints};
 use crate::view::View;
@@ -15,7 +15,7 @@ const MASS_DELETE_FILES: usize = 100;
 const WITNESSES: usize = 4;
 const LOOK_FOR_WITNESSES_EVERY: Duration = Duration::from_secs(2);
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone)]
 enum Cause {
     Unmounted(PathBuf),
     EmptyLake,
@@ -26,13 +26,14 @@ enum Cause {
 #[derive(Clone)]
 pub struct Loss {
     cause: Cause,
+    is_lake_empty: bool,
     /// A few of them, whose return is a reason to list again.
     pub witnesses: Vec<String>,
 }
 
 impl Loss {
     fn new<'a>(cause: Cause, missing: impl Iterator<Item = &'a str>) -> Self {
-        Self { cause, witnesses: missing.take(WITNESSES).map(str::to_owned).collect() }
+        Self { cause, is_lake_empty: false, witnesses: missing.take(WITNESSES).map(str::to_owned).collect() }
     }
 
     /// Whether no event could explain it.
@@ -63,15 +64,15 @@ fn is_mass_delete(missing: usize, known: usize) -> bool {
 }
 
 pub struct LossGuard {
-    mounts: KnownMounts,
+    last_seen: LastSeen,
     /// Files that have lost their rows since the last full listing, with no event to explain it.
     unexplained: usize,
     loss: Option<Loss>,
 }
 
 impl LossGuard {
-    pub fn new(mounts: KnownMounts) -> Self {
-        Self { mounts, unexplained: 0, loss: None }
+    pub fn new(last_seen: LastSeen) -> Self {
+        Self { last_seen, unexplained: 0, loss: None }
     }
 
     /// What the subscription is suspended for.
@@ -80,16 +81,19 @@ impl LossGuard {
     }
 
     pub fn suspend(&mut self, loss: Loss) {
+        if loss.is_lake_empty {
+            self.last_seen.found_empty();
+        }
         self.loss = Some(loss);
     }
 
     pub fn start_full_listing(&mut self) {
-        self.mounts.start_listing();
+        self.last_seen.start_listing();
     }
 
     /// The full listing stands, and the files that it misses may go.
     pub fn accept_listing(&mut self) {
-        self.mounts.forget_unmounted();
+        self.last_seen.accept_listing();
         self.unexplained = 0;
         self.loss = None;
     }
@@ -98,11 +102,11 @@ impl LossGuard {
     pub fn judge(&self, listing: &Comparison, view: &View) -> Option<Loss> {
         let missing = listing.missing().len();
         let known = listing.known;
-        if let Some(loss) = self.unmounted(&self.mounts.throughout_listing(), listing.missing()) {
+        if let Some(loss) = self.unmounted(&self.last_seen.throughout_listing(), listing.missing()) {
             return Some(loss);
         }
         // A stray new file in an empty lake is no sign that the others are back.
-        let was_empty = self.loss.as_ref().is_some_and(|loss| loss.cause == Cause::EmptyLake);
+        let was_empty = self.last_seen.was_empty();
         let cause = if is_mass_delete(missing, known) {
             Cause::MassDelete { missing, known }
         } else if missing > 0 && listing.is_lake_empty || was_empty && missing * 2 > known {
@@ -110,12 +114,13 @@ impl LossGuard {
         } else {
             return None;
         };
-        Some(Loss::new(cause, listing.missing().filter(|path| view.files.takes(path))))
+        let loss = Loss::new(cause, listing.missing().filter(|path| view.files.takes(path)));
+        Some(Loss { is_lake_empty: listing.is_lake_empty, ..loss })
     }
 
     /// `mounted` is what was mounted when these files were found missing.
     pub fn unmounted<'a>(&self, mounted: &MountPoints, missing: impl Iterator<Item = &'a str> + Clone) -> Option<Loss> {
-        self.mounts.lacking_in(mounted).find_map(|(point, directory)| {
+        self.last_seen.lacking_in(mounted).find_map(|(point, directory)| {
             let below = missing.clone().filter(|path| path.starts_with(&directory));
             Some(Loss::new(Cause::Unmounted(point.to_owned()), below)).filter(|loss| !loss.witnesses.is_empty())
         })

@@ -27,7 +27,7 @@ const DIRECTORIES_AT_ONCE: usize = 64;
 pub enum Change {
     /// One file, or the two names of a rename, which change in one transaction.
     Files(Vec<String>, Absence),
-    /// It ends in a slash.
+    /// It ends in a slash, or is empty for the lake's root.
     Directory(String, Absence),
     /// Events may have been missed.
     Everything,
@@ -55,12 +55,22 @@ pub struct Mark {
     /// How often an event has led to a look at the file. For a listing's mark it is 0.
     pub looks: u8,
     pub absence: Absence,
+    /// Whether the target has taken other rows since this mark's batch failed. A refusal is then the file's own fault.
+    pub is_table_sound: bool,
     _receipt: Receipt,
 }
 
 impl Mark {
     pub fn listed(path: String, size: u64, since: Instant) -> Self {
-        Self { paths: vec![path], size, since, looks: 0, absence: Absence::Unexplained, _receipt: None }
+        Self {
+            paths: vec![path],
+            size,
+            since,
+            looks: 0,
+            absence: Absence::Unexplained,
+            is_table_sound: false,
+            _receipt: None,
+        }
     }
 
     pub fn missing(path: String, absence: Absence, since: Instant) -> Self {
@@ -94,7 +104,8 @@ pub struct Directories {
 
 impl Directories {
     pub fn absence_of(&self, path: &str) -> Absence {
-        let is_removed = path.match_indices('/').any(|(slash, _)| self.removed.contains(&path[..=slash]));
+        let mut above = path.match_indices('/').map(|(slash, _)| &path[..=slash]).chain([""]);
+        let is_removed = above.any(|directory| self.removed.contains(directory));
         if is_removed { Absence::Expected } else { Absence::Unexplained }
     }
 
@@ -143,7 +154,9 @@ impl Marks {
     pub fn note(&mut self, change: Change, receipt: Receipt, now: Instant) {
         match change {
             Change::Files(paths, absence) if self.from_events.len() + self.unread() < MOST_EVENTS => {
-                self.from_events.push_back(Mark { paths, size: 0, since: now, looks: 1, absence, _receipt: receipt });
+                let mark =
+                    Mark { paths, size: 0, since: now, looks: 1, absence, is_table_sound: false, _receipt: receipt };
+                self.from_events.push_back(mark);
             }
             Change::Directory(directory, absence) if self.directory_receipts.len() < MOST_DIRECTORIES => {
                 let known = self.directories.entry(directory).or_insert(absence);
@@ -303,6 +316,11 @@ impl Marks {
                 suspects.swap(0, largest);
             }
         }
+    }
+
+    pub fn target_took_rows(&mut self) {
+        let suspects = self.event_suspects.iter_mut().chain(&mut self.listed_suspects).flatten();
+        suspects.for_each(|mark| mark.is_table_sound = true);
     }
 
     /// The next full listing marks them again.

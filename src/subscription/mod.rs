@@ -7,7 +7,7 @@
 
 mod batch;
 mod inbox;
-mod known_mounts;
+mod last_seen;
 mod loss;
 mod marks;
 mod reconcile;

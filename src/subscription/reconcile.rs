@@ -71,7 +71,7 @@ pub async fn compare(
         page.into_iter().for_each(|entry| comparison.see(entry));
     }
     if is_full && comparison.known > 0 && comparison.missing().len() == comparison.known {
-        comparison.is_lake_empty = lake.is_empty().await?;
+        comparison.is_lake_empty = lake.may_be_empty().await;
     }
     Ok(comparison)
 }

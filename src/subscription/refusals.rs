@@ -3,7 +3,7 @@
 //! A refusal is held, and becomes a reject only once the target has taken other rows, or the search for refused files
 //! has ended with few of them. It does no I/O and reads no clock.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Instant;
 
 use super::marks::Batch;
@@ -23,13 +23,11 @@ pub struct Refused {
 
 #[derive(Default)]
 pub struct Refusals {
-    /// By path, each with whether it counts in `running`.
-    held: HashMap<String, (Refused, bool)>,
+    /// By path.
+    held: HashMap<String, Refused>,
     held_until: Option<Instant>,
     /// New files that the target has refused since it last took rows.
-    running: usize,
-    /// Whether it has taken rows during the present search, which clears it for the rest of that.
-    is_cleared: bool,
+    running: HashSet<String>,
 }
 
 impl Refusals {
@@ -37,37 +35,36 @@ impl Refusals {
         self.held.is_empty()
     }
 
-    /// A file that is a reject already is not suspicious.
+    /// Only a suspicious refusal speaks against the table.
     pub fn hold(&mut self, refused: Refused, is_suspicious: bool, until: Instant) {
-        let counts = is_suspicious && !self.is_cleared;
-        if counts {
-            self.running += 1;
+        if is_suspicious {
+            self.running.insert(refused.path.clone());
             self.held_until = Some(until);
         }
-        self.held.insert(refused.path.clone(), (refused, counts));
+        self.held.insert(refused.path.clone(), refused);
     }
 
     pub fn blames_table(&self) -> bool {
-        self.running >= MASS_REJECT_FILES
+        self.running.len() >= MASS_REJECT_FILES
     }
 
     pub fn target_took_rows(&mut self) {
-        self.held.values_mut().for_each(|(_, counts)| *counts = false);
         self.held_until = None;
-        self.running = 0;
-        self.is_cleared = true;
+        self.running.clear();
     }
 
     /// These files are about to be tried again, so what was said of them no longer holds.
     pub fn supersede(&mut self, batch: &Batch) {
         for path in batch.iter().flat_map(|mark| &mark.paths) {
-            self.running -= usize::from(self.held.remove(path).is_some_and(|(_, counts)| counts));
+            if self.held.remove(path).is_some() {
+                self.running.remove(path);
+            }
         }
     }
 
     /// The ledger has not changed for them, so the next listing finds them again.
     pub fn forget_held(&mut self) {
-        self.running -= self.held.drain().filter(|(_, (_, counts))| *counts).count();
+        self.held.drain().for_each(|(path, _)| _ = self.running.remove(&path));
         self.held_until = None;
     }
 
@@ -77,7 +74,6 @@ impl Refusals {
 
     /// Those that are to become rejects now.
     pub fn take_due(&mut self, is_searching: bool, now: Instant) -> Vec<Refused> {
-        self.is_cleared &= is_searching;
         let is_due = match self.held_until {
             Some(until) => !is_searching && until <= now,
             None => !is_searching || self.held.len() >= RECORDED_AT_ONCE,
@@ -86,6 +82,24 @@ impl Refusals {
             return Vec::new();
         }
         self.held_until = None;
-        self.held.drain().map(|(_, (refused, _))| refused).collect()
+        self.held.drain().map(|(_, refused)| refused).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::extract::Place;
+
+    #[test]
+    fn one_file_that_is_refused_again_and_again_does_not_blame_the_table() {
+        let mut refusals = Refusals::default();
+        let now = Instant::now();
+        for _ in 0..2 * MASS_REJECT_FILES {
+            let fault = Box::new(Fault { place: Place::File, column: None, problem: String::new(), value: None });
+            refusals.hold(Refused { path: "a".into(), fault, batch: Batch::new() }, true, now);
+            assert_eq!(refusals.take_due(false, now).len(), 1);
+        }
+        assert!(!refusals.blames_table());
     }
 }

@@ -8,7 +8,7 @@ use parking_lot::MutexGuard;
 use tokio::sync::oneshot;
 use tracing::Instrument;
 
-use super::known_mounts::KnownMounts;
+use super::last_seen::LastSeen;
 use super::loss::{Loss, LossGuard};
 use super::marks::Marks;
 use super::refusals::{MASS_REJECT_FILES, Refusals};
@@ -25,12 +25,14 @@ const REJECTS_REMEMBERED: usize = 10_000;
 /// How long an order waits for another session's lock. `distribute` waits for as long as the user's load takes.
 const ORDER_WAITS_FOR_LOCK: Duration = Duration::from_secs(120);
 const SUSPEND_WAITS_FOR_LOCK: Duration = Duration::from_secs(6);
+/// Some locks fail a statement at once, as `NOWAIT` in a trigger does.
+const PAUSE_AFTER_LOCK: Duration = Duration::from_millis(500);
 
 /// Why a session ends.
 pub enum Halt {
     /// Tried again by itself.
     Down(String),
-    /// Another session holds a lock. Nothing has changed, and it is tried again at once.
+    /// Another session holds a lock. Nothing has changed, and it is tried again on the same connection.
     Locked(String),
     /// The rows of a batch do not fit the temporary directory. A session finds the file itself.
     NoRoom(String),
@@ -112,7 +114,7 @@ pub async fn run(inbox: Arc<Inbox>) {
     let span = tracing::info_span!("subscription", subscription = inbox.subscription.name);
     let runner = Runner {
         writer: Writer::new(&inbox.subscription.name, inbox.subscription.lake.clone()),
-        guard: LossGuard::new(KnownMounts::load(&inbox.subscription)),
+        guard: LossGuard::new(LastSeen::load(&inbox.subscription)),
         inbox,
         waiting: Vec::new(),
         command: None,
@@ -150,7 +152,7 @@ impl Runner {
                     continue;
                 }
                 Err(Halt::Locked(problem)) => {
-                    self.waits_for_lock(problem);
+                    self.wait_for_lock(problem).await;
                     continue;
                 }
                 Err(Halt::Down(problem) | Halt::NoRoom(problem)) => (problem, Standing::Down),
@@ -221,7 +223,7 @@ impl Runner {
         }
     }
 
-    pub fn waits_for_lock(&mut self, problem: String) {
+    pub async fn wait_for_lock(&mut self, problem: String) {
         let since = *self.locked_since.get_or_insert_with(Instant::now);
         let problem = self.report(Standing::Down, problem, None);
         let patience = match self.command {
@@ -232,6 +234,7 @@ impl Runner {
         if since.max(self.ordered_at).elapsed() >= patience {
             self.answer_orders(Err(&problem));
         }
+        tokio::time::sleep(PAUSE_AFTER_LOCK).await;
     }
 
     pub fn lock_is_free(&mut self) {

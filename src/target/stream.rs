@@ -29,7 +29,7 @@ const FORMAT_VERSION: u32 = 1;
 const REMEMBERED_BATCHES: i64 = 10_000;
 const FILES_AT_ONCE: usize = 1000;
 /// Past so many, a user's ledger that was used least lately goes.
-pub const LEDGERS_PER_USER: usize = 64;
+pub const LEDGERS_PER_USER: usize = 256;
 
 /// The ledgers that streams have open, each as often as it is open.
 static OPEN: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());

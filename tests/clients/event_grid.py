@@ -25,11 +25,15 @@ class Events:
     def deleted(self, path: str) -> Event:
         return self._event("BlobDeleted", path, api="DeleteBlob", blobType="BlockBlob", url=self._url(path, "blob"))
 
-    def renamed(self, old: str, new: str) -> Event:
-        return self._event("BlobRenamed", new, api="RenameFile", **self._moved(old, new))
+    def renamed(self, old: str, new: str, *, source: "Events | None" = None) -> Event:
+        """`source` has the old name, if that is in another container."""
+        return self._event("BlobRenamed", new, api="RenameFile", **self._moved(old, new, source))
 
-    def directory_renamed(self, old: str, new: str) -> Event:
-        return self._event("DirectoryRenamed", new, api="RenameDirectory", **self._moved(old, new))
+    def directory_created(self, path: str) -> Event:
+        return self._event("DirectoryCreated", path, api="CreateDirectory", url=self._url(path))
+
+    def directory_renamed(self, old: str, new: str, *, source: "Events | None" = None) -> Event:
+        return self._event("DirectoryRenamed", new, api="RenameDirectory", **self._moved(old, new, source))
 
     def directory_deleted(self, path: str) -> Event:
         return self._event("DirectoryDeleted", path, api="DeleteDirectory", url=self._url(path), recursive="true")
@@ -37,8 +41,8 @@ class Events:
     def _url(self, path: str, service: str = "dfs") -> str:
         return f"https://{self.account}.{service}.core.windows.net/{self.container}/{path}"
 
-    def _moved(self, old: str, new: str) -> dict[str, str]:
-        return {"sourceUrl": self._url(old), "destinationUrl": self._url(new)}
+    def _moved(self, old: str, new: str, source: "Events | None") -> dict[str, str]:
+        return {"sourceUrl": (source or self)._url(old), "destinationUrl": self._url(new)}
 
     def _event(self, kind: str, path: str, **data: str) -> Event:
         group = f"/subscriptions/{uuid.UUID(int=0)}/resourceGroups/tests"

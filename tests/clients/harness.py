@@ -10,7 +10,7 @@ import subprocess
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -53,8 +53,10 @@ def view(columns: dict[str, str], **keys: Any) -> dict[str, Any]:
 class Agent:
     """A running `lakeview serve`, or `lakeview worker`."""
 
-    def __init__(self, directory: Path, environment: dict[str, str], *arguments: str) -> None:
-        command = [LAKEVIEW, *(arguments or ["serve"])]
+    def __init__(
+        self, directory: Path, environment: dict[str, str], *arguments: str, launcher: Sequence[str] = ()
+    ) -> None:
+        command = [*launcher, LAKEVIEW, *(arguments or ["serve"])]
         self._log = directory / f"{uuid.uuid4().hex}.log"
         with self._log.open("w") as log:
             self.process = subprocess.Popen(command, cwd=directory, env=environment, stdout=log, stderr=log)
@@ -91,6 +93,8 @@ class Project:
         self.agents: list[Agent] = []
         # Nothing is inherited, so no credential or proxy of the machine can lead lakeview anywhere else.
         self.environment: dict[str, str] = {}
+        # The command that lakeview is run through, if any.
+        self.launcher: list[str] = []
         for name in ("lake", "views"):
             (directory / name).mkdir(exist_ok=True)
         self.configure()
@@ -121,7 +125,7 @@ class Project:
 
     def run(self, *arguments: str, stdin: str = "", timeout: float = PATIENCE) -> subprocess.CompletedProcess[str]:
         ran = subprocess.run(
-            [LAKEVIEW, *arguments],
+            [*self.launcher, LAKEVIEW, *arguments],
             cwd=self.directory,
             env=self.environment,
             input=stdin,
@@ -133,7 +137,7 @@ class Project:
         return ran
 
     def serve(self, *arguments: str) -> Agent:
-        self.agents.append(Agent(self.directory, self.environment, *arguments))
+        self.agents.append(Agent(self.directory, self.environment, *arguments, launcher=self.launcher))
         self.agents[-1].logs("listening for")
         return self.agents[-1]
 

@@ -1,6 +1,6 @@
 """Each kind of target behind one small interface, and the view `things` that they follow.
 
-HANA is among them when LAKEVIEW_TEST_HANA_URL names a server, in whose user's schema tests may create tables.
+HANA's cases are skipped unless LAKEVIEW_TEST_HANA_URL names a server, in whose user's schema tests may create tables.
 """
 
 import json
@@ -70,6 +70,10 @@ def status(project: Project) -> dict[str, Any]:
 def standing(project: Project, key: str = "state", name: str = "sub") -> Any:
     """One member of a subscription's status."""
     return next(each[key] for each in status(project)["subscriptions"] if each["name"] == name)
+
+
+def order(project: Project, word: str, *options: str) -> None:
+    succeeds(project, "subscription", word, "sub", *options)
 
 
 def verify(project: Project, *arguments: str, wait: str = "50ms") -> dict[str, str]:
@@ -300,13 +304,16 @@ class Hana(Table):
         return Decimal(f"{stored:.{scale}f}")
 
 
-TABLES: list[type[Target]] = [Sqlite, PostgreSql, *([Hana] if HANA_URL else [])]
+TABLES: list[type[Target]] = [Sqlite, PostgreSql, Hana]
 
 
 def each_of(*kinds: type[Target]) -> Any:
     """A fixture that gives a new target of each kind in turn."""
 
-    @pytest.fixture(params=kinds, ids=lambda kind: kind.__name__.lower())
+    no_hana = [] if HANA_URL else [pytest.mark.skip(reason="LAKEVIEW_TEST_HANA_URL names no HANA server")]
+    params = [pytest.param(kind, marks=no_hana if kind is Hana else []) for kind in kinds]
+
+    @pytest.fixture(params=params, ids=lambda kind: kind.__name__.lower())
     def fixture(project: Project, request: pytest.FixtureRequest) -> Iterator[Target]:
         target = request.param(project, request)
         yield target

@@ -4,7 +4,7 @@ import base64
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -22,6 +22,7 @@ messages, services = grpc.protos_and_services("lakeview.proto")
 
 READER = ("reader", "reader-secret")
 USERS = f"[users.{READER[0]}]\npassword = '{READER[1]}'\nviews = ['things']\n"
+LEDGERS_PER_USER = 256
 
 table, copy = each_of(Sqlite), each_of(Stream)
 
@@ -78,6 +79,9 @@ class Changes:
 
     def ack(self) -> None:
         self._requests.put(messages.StreamChangesRequest(ack=self.token))
+
+    def close(self) -> None:
+        self._call.cancel()
 
     def catch_up(self) -> dict[str, Any]:
         files: dict[str, Any] = {}
@@ -210,6 +214,35 @@ def test_a_token_that_no_longer_fits_is_out_of_range(project: Project) -> None:
     agent.kill()
     project.write("views/things.view", view({"id": "BIGINT"}))
     assert refusal(Changes(Client(project.serve()), first.token).batch) == StatusCode.OUT_OF_RANGE
+
+
+def test_past_a_users_ledgers_the_least_recently_used_that_is_not_open_goes(project: Project) -> None:
+    put(project, a=[1])
+    agent = project.serve()
+    admin = Client(agent)
+    reader = Client(agent, READER)
+
+    def token_of_a_closed_stream(client: Client, token: str = "") -> str:
+        with closing(Changes(client, token)) as changes:
+            changes.catch_up()
+        return changes.token
+
+    others = token_of_a_closed_stream(admin)
+    still_open = Changes(reader)
+    still_open.catch_up()
+    used_again = token_of_a_closed_stream(reader)
+    tokens = [token_of_a_closed_stream(reader) for _ in range(LEDGERS_PER_USER - 2)]
+    used_again = token_of_a_closed_stream(reader, used_again)
+    token_of_a_closed_stream(reader)
+
+    ledgers = [file for file in (project.directory / ".lakeview/streams").rglob("*") if file.is_file()]
+    assert len([file for file in ledgers if not file.name.endswith("-journal")]) == LEDGERS_PER_USER + 1
+    assert refusal(Changes(reader, tokens[0]).batch) == StatusCode.OUT_OF_RANGE
+    for client, token in [(admin, others), (reader, used_again), (reader, tokens[-1])]:
+        token_of_a_closed_stream(client, token)
+    put(project, b=[2])
+    while "b.json" not in (still_open.batch() or {}):
+        still_open.ack()
 
 
 def test_a_bad_file_that_is_skipped_comes_as_a_removal_with_its_reason(project: Project) -> None:

@@ -1,76 +1,27 @@
-"""`s3://` and `gs://` lakes, in a real SeaweedFS that checks signatures. Amazon's C++ SDK, in pyarrow, writes to it."""
+"""`s3://` and `gs://` lakes, in a real SeaweedFS."""
 
 import json
-import socket
 import sqlite3
-import subprocess
 import threading
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from pathlib import Path
 from typing import Any
 
 import pytest
-from pyarrow.fs import S3FileSystem
 
-from harness import TOOLS, Project, eventually, view
+from harness import Project, view
+from seaweedfs import KEY, REGION, SECRET, Server, start_seaweedfs
 
-KEY, SECRET, REGION = "LAKEVIEWKEY", "the/right+secret=", "eu-central-1"
 SUBSCRIPTION = "[subscriptions.sub]\nview = 's.t'\ntarget = 'sqlite:copy.db'"
-PARTS = ["master", "volume", "filer", "s3"]
-PORTS = [f"{part}.port{kind}" for part in PARTS for kind in ("", ".grpc")]
-
-
-class Server:
-    def __init__(self, port: int) -> None:
-        self.port, self.endpoint = port, f"http://127.0.0.1:{port}"
-        self.client = S3FileSystem(
-            access_key=KEY,
-            secret_key=SECRET,
-            region=REGION,
-            endpoint_override=self.endpoint,
-            allow_bucket_creation=True,
-            allow_bucket_deletion=True,
-            allow_delayed_open=True,
-        )
-
-    def is_listening(self) -> bool:
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Server]:
-    directory = tmp_path_factory.mktemp("s3")
-    user = {"name": "test", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
-    (directory / "users.json").write_text(json.dumps({"identities": [user]}))
-    # All are held at once, so that no two are the same.
-    with ExitStack() as held:
-        ports = {name: held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for name in PORTS}
-    options = """-dir=. -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -master.peers=none
-        -master.volumeSizeLimitMB=64 -volume.max=64 -volume.minFreeSpace=0 -filer.localSocket=filer.sock
-        -s3 -s3.ip.bind=127.0.0.1 -s3.config=users.json -s3.port.iceberg=0 -s3.localSocket=s3.sock"""
-    command = [str(TOOLS / "s3/bin/weed"), "server", *options.split(), *(f"-{n}={p}" for n, p in ports.items())]
-    with (directory / "log").open("w") as log, pytest.MonkeyPatch.context() as patch:
-        # Or the SDK might ask a metadata service where it is.
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        server = Server(ports["s3.port"])
-        # One volume a bucket is enough. Once the first exists, the master holds writes back for 15 seconds.
-        environment = {"TMPDIR": str(directory), "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
-        process = subprocess.Popen(command, cwd=directory, env=environment, stdout=log, stderr=log)
-        try:
-            eventually(True, server.is_listening)
-            server.client.create_dir("lake")
-            yield server
-        finally:
-            process.kill()
-            process.wait()
-            # No option moves these.
-            for part in PARTS:
-                Path(f"/tmp/seaweedfs-{part}-grpc-{ports[f'{part}.port.grpc']}.sock").unlink(missing_ok=True)
+    with start_seaweedfs(tmp_path_factory.mktemp("s3")) as server:
+        yield server
 
 
 class Lake:
@@ -78,7 +29,7 @@ class Lake:
 
     def __init__(self, project: Project, server: Server, bucket: str = "lake") -> None:
         self.project, self.server, self.root = project, server, f"{bucket}/{uuid.uuid4().hex}"
-        self.storage = f"Endpoint={server.endpoint};Region={REGION};AccessKeyId={KEY};SecretAccessKey={SECRET}"
+        self.storage = server.storage
         project.write("views/t.view", view({"n": "INTEGER"}))
         self.configure()
 
@@ -87,8 +38,7 @@ class Lake:
         self.project.configure(SUBSCRIPTION, source=source)
 
     def write(self, name: str, content: str) -> None:
-        with self.server.client.open_output_stream(f"{self.root}/{name}", compression=None) as stream:
-            stream.write(content.encode())
+        self.server.write(f"{self.root}/{name}", content)
 
     def put(self, files: dict[str, int]) -> None:
         with ThreadPoolExecutor(8) as pool:

@@ -232,6 +232,36 @@ def test_a_file_announced_while_empty_is_read_again_unasked(lake: Lake, broker: 
     eventually({"a": [1]}, lake.table.files, patience=15)
 
 
+@pytest.mark.parametrize("moved", ["file", "directory"])
+def test_a_rename_between_containers_is_followed_both_ways(lake: Lake, broker: Broker, moved: str) -> None:
+    other = Events("other")
+    rename, path = (Events.renamed, "d/e/a.json") if moved == "file" else (Events.directory_renamed, "d/e")
+    lake.put("kept", 0)
+    lake.follow(with_key(broker))
+    lake.put("e/a", 1)
+    broker.send("q", rename(lake.events, "outside", path, source=other))
+    eventually({"kept": [0], "e/a": [1]}, lake.table.files)
+    lake.container.delete("d/e/a.json")
+    broker.send("q", rename(other, path, "outside", source=lake.events))
+    eventually({"kept": [0]}, lake.table.files)
+    eventually(Counts(completed=2), lambda: broker.counts("q"))
+
+
+@pytest.mark.parametrize("name", ["e/a🙂", "e/🙂/a", "🙂"])
+def test_a_file_is_found_though_its_event_has_question_marks_for_an_emoji(
+    lake: Lake, broker: Broker, name: str
+) -> None:
+    mangled = f"d/{name.replace('🙂', '??')}.json"
+    lake.put("kept", 0)
+    lake.follow(with_key(broker))
+    lake.put(name, 1)
+    broker.send("q", lake.events.created(mangled))
+    eventually({"kept": [0], name: [1]}, lake.table.files)
+    lake.container.delete(f"d/{name}.json")
+    broker.send("q", lake.events.deleted(mangled))
+    eventually({"kept": [0]}, lake.table.files)
+
+
 def test_a_storage_queue_is_followed_by_name_in_plain_and_in_base64(lake: Lake, azurite: Azurite) -> None:
     queue, lake.storage = azurite.queue(), azurite.connection_string()
     lake.follow(f"storagequeue = '{queue.name}'")

@@ -16,6 +16,7 @@ from targets import (
     fails,
     let_etags_settle,
     lines,
+    order,
     put,
     standing,
     succeeds,
@@ -24,10 +25,6 @@ from targets import (
 
 table, in_postgres = each_of(*TABLES), each_of(PostgreSql)
 with_and_without_agent = pytest.mark.parametrize("has_agent", [True, False], ids=["agent", "alone"])
-
-
-def order(project: Project, word: str) -> None:
-    succeeds(project, "subscription", word, "sub")
 
 
 def restart_with_no_state(project: Project) -> None:

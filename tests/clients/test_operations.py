@@ -80,6 +80,34 @@ def test_status_and_verify_change_nothing(project: Project, table: Sqlite) -> No
     assert table.sql("SELECT name FROM sqlite_schema") == []
 
 
+@pytest.mark.parametrize("agent", ["running", "started while down", "none"])
+def test_status_invents_nothing_while_the_target_is_down(project: Project, in_postgres: PostgreSql, agent: str) -> None:
+    put(project, a=[1], b=[2])
+    in_postgres.subscribe()
+    assert "last change never" in succeeds(project, "status")
+    if agent == "running":
+        project.serve()
+    succeeds(project, "sync")
+    in_postgres.admit(False)
+    if agent == "started while down":
+        project.serve()
+    text = succeeds(project, "status")
+    assert "last change unknown" in text and "0 files" not in text, text
+
+
+def test_verify_does_not_call_a_table_with_rejects_equal(project: Project, table: Sqlite) -> None:
+    put(project, a=[1])
+    project.write("lake/bad.json", BROKEN)
+    project.write("lake/worse.json", BROKEN)
+    table.subscribe()
+    succeeds(project, "sync")
+    said = succeeds(project, "verify")
+    assert "matches the lake but for 2 rejected files" in said and "equals the lake" not in said, said
+    put(project, bad=[2], worse=[3])
+    succeeds(project, "sync")
+    assert "equals the lake" in succeeds(project, "verify")
+
+
 def test_lag_grows_while_a_target_is_down_and_then_clears(project: Project, in_postgres: PostgreSql) -> None:
     put(project, a=[1])
     agent = in_postgres.follow()

@@ -1,11 +1,9 @@
-"""Joins and aggregates that outgrow `query_memory` give PostgreSQL's answer, however the query reaches the engine."""
+"""Joins, aggregates and windows that outgrow `query_memory` give PostgreSQL's answer, however they reach the engine."""
 
 import hashlib
 import json
-import time
 from collections.abc import Iterator
 from contextlib import closing
-from pathlib import Path
 
 import psycopg
 import pytest
@@ -14,6 +12,7 @@ from dialect.case import Case
 from dialect.servers import LAKEVIEW_LOCALE, READER, Client
 from dialect.verdict import judge
 from harness import ADMIN, Agent, Postgres, Project, cluster, eventually, view
+from usage import is_busy
 
 LITTLE_MEMORY = "query_memory = '1MB'"
 COLUMNS = {"id": "BIGINT", "k": "BIGINT", "turn": "INTEGER", "skewed": "INTEGER", "pad": "TEXT"}
@@ -72,6 +71,21 @@ QUERIES = {
             SELECT big.id, depth + 1, big.pad FROM walk LEFT JOIN big ON big.id > walk.id AND big.id < walk.id + 3
             WHERE depth < 3)
         SELECT count(*) AS n, sum(id) AS ids, max(pad) AS pad FROM walk""",
+    **{
+        f"window_over_{name}": f"""
+            SELECT id, md5(pad) AS pad, id::numeric / nullif(sum(k) OVER w, 0) AS share, count(k) OVER w AS ks,
+                max(pad) OVER w = pad AS is_last, avg(id) FILTER (WHERE turn = 1) OVER w AS mean
+            FROM big WINDOW w AS ({definition})"""
+        for name, definition in [
+            ("all_rows", ""),
+            ("partitions_large_and_small", "PARTITION BY skewed"),
+            ("partitions_with_a_null_key", "PARTITION BY k % 2"),
+            ("a_whole_frame", "PARTITION BY turn ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING"),
+        ]
+    },
+    "windows_that_stream": """
+        SELECT id, md5(pad) AS pad, row_number() OVER w AS n, sum(k) OVER w AS running, lag(pad) OVER w < pad AS rises
+        FROM big WINDOW w AS (PARTITION BY turn ORDER BY id)""",
 }
 ENDLESS = "SELECT count(*) AS n FROM big x JOIN big y ON x.id + y.id >= 0 JOIN big z ON x.id + y.id + z.id < 0"
 
@@ -134,16 +148,6 @@ def test_a_query_past_its_memory_gives_the_answer(reference: Client, lakeview: C
     outcome = lakeview.run(f"SELECT * FROM {name}" if way == "reader" else QUERIES[name])
     difference = judge(Case(QUERIES[name]), reference.run(QUERIES[name]), outcome)
     assert difference is None
-
-
-def is_busy(agent: Agent) -> bool:
-    def ticks() -> int:
-        user, system = Path(f"/proc/{agent.process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-        return int(user) + int(system)
-
-    before = ticks()
-    time.sleep(0.5)
-    return ticks() - before > 3
 
 
 @pytest.mark.parametrize("user", [ADMIN, READER], ids=lambda user: user[0])

@@ -225,7 +225,8 @@ def test_history_appends_each_change_once(project: Project, table: Table) -> Non
     assert history(table) == expected
 
     delete(project, "a")
-    succeeds(project, "sync")
+    # That was the lake's last file, and no agent saw it go.
+    succeeds(project, "sync", "--allow-mass-delete")
     appends("D", None)
     changes = table.rows("DISTINCT _change_sequence, _change_time", "1") or []
     assert len(changes) == len(dict(changes)) == 5

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use serde_json::json;
 
 use crate::support::azurite::{self, ACCOUNT, Container};
-use crate::support::mock_storage::{MockStorage, refusal};
+use crate::support::mock_storage::{MockStorage, Reply, refusal};
 use crate::support::postgres::psql;
 use crate::support::*;
 
@@ -127,6 +127,67 @@ echo '{"accessToken": "granted", "expiresOn": "2999-01-01 00:00:00.000000", "tok
     let message = with_identity(format!("kind = 'service-principal', {application}, client_secret = 'wrong'"))
         .fails_saying(&["cannot sign in"]);
     assert!(!message.contains("wrong"));
+}
+
+fn with_managed_identity() -> (MockStorage, Project) {
+    let (mock, project) = mock_with(["a".into()]);
+    let url = &mock.url;
+    project.configure(&format!("lake = '{url}/mock/c'\nidentity = {{ kind = 'managed', endpoint = '{url}/msi' }}"), "");
+    (mock, project)
+}
+
+fn token(text: &str) -> Option<Reply> {
+    Some((200, String::new(), json!({"access_token": text, "expires_in": 86_400}).to_string().into_bytes()))
+}
+
+#[test]
+fn a_token_that_storage_refuses_is_fetched_anew_but_not_for_ever() {
+    let (mock, project) = with_managed_identity();
+    let mut tokens = ["revoked", "fresh"].into_iter();
+    mock.store().interfere(move |request, _| match request.headers.get("authorization") {
+        None => token(tokens.next().unwrap()),
+        Some(given) => refusal(401, "InvalidAuthenticationInfo").filter(|_| given != "Bearer fresh"),
+    });
+    assert_eq!(on_mock(&project, FILES).rows(), ["a"]);
+
+    mock.store().interfere(|request, _| match request.path.as_str() {
+        "/msi" => token("revoked"),
+        _ => refusal(401, "InvalidAuthenticationInfo"),
+    });
+    on_mock(&project, FILES).fails_saying(&["401"]);
+}
+
+#[test]
+fn a_token_service_that_is_busy_is_asked_again_and_one_that_refuses_is_not() {
+    let (mock, project) = with_managed_identity();
+    let mut troubles = [429, 503, 404, 410].into_iter();
+    mock.store().interfere(move |request, _| match request.path.as_str() {
+        "/msi" => troubles.next().map_or_else(|| token("fresh"), |status| refusal(status, "")),
+        _ => None,
+    });
+    assert_eq!(on_mock(&project, FILES).rows(), ["a"]);
+
+    mock.store().requests.clear();
+    mock.store().interfere(|_, _| refusal(400, ""));
+    on_mock(&project, FILES).fails_saying(&["cannot sign in", "400"]);
+    assert_eq!(mock.store().requests.len(), 1);
+}
+
+#[test]
+fn a_request_that_stalls_is_sent_again() {
+    let (mock, project) = mock_with(["a", "b"].map(String::from));
+    mock.store().stalls = Some("a".into());
+    assert_eq!(on_mock(&project, FILES).rows(), ["a", "b"]);
+    assert_eq!(mock.store().stalls, None);
+}
+
+#[test]
+fn a_container_from_a_variable_may_have_a_hyphen() {
+    let (mock, project) = mock_with([]);
+    let storage = mock.connection_string();
+    project.configure(&format!("lake = 'abfss://${{NAME}}@mock.dfs.core.windows.net'\nstorage = '{storage}'"), "");
+    Ran::of(project.command(&["query", FILES]).env("NAME", "raw-data")).succeeds();
+    assert_eq!(mock.store().requests[0].path, "/mock/raw-data");
 }
 
 #[test]

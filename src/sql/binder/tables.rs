@@ -13,7 +13,7 @@ use super::{Binder, Bound, Column, Order, Origin, Typed};
 use crate::lake::Entry;
 use crate::sql::engine::Definition;
 use crate::sql::error::{Computed, FAULTY_VIEW};
-use crate::sql::execution::hidden_error;
+use crate::sql::execution::hide_error;
 use crate::sql::relation::{Operator, Relation};
 use crate::sql::{DATABASE, SqlError, Table, Type, ViewTable};
 use crate::view::Datatype;
@@ -104,7 +104,7 @@ impl Binder<'_> {
         self.common_tables = common_tables;
         self.view_source = outer_source;
         let is_barrier = self.view_source.is_none() && std::mem::take(&mut self.reads_hidden_table);
-        let hide = |error| if is_barrier { hidden_error(&table.name, &error) } else { error };
+        let hide = |error| if is_barrier { hide_error(&table.name, &error) } else { error };
         let mut rows = self.resolved(rows.map_err(hide)?)?;
         if is_barrier {
             rows = self.projected(rows.relation, rows.columns, rows.order);

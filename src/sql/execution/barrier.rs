@@ -22,8 +22,14 @@ pub fn hidden_warning(view: &str) -> String {
     format!("the view {view} has left out data that cannot be read; ask an admin, whose log has the place")
 }
 
+/// Logs what may be logged of the error, and gives what the user is told.
+pub fn hide_error(view: &str, error: &SqlError) -> SqlError {
+    log(view, error);
+    hidden_error(view, error)
+}
+
 /// A bad file has been logged with its place by its scan. Any other error about data may quote a value.
-pub(super) fn log(view: &str, error: &SqlError) {
+fn log(view: &str, error: &SqlError) {
     match error.code {
         CANCELLED => {}
         IO | RETRY | OUT_OF_MEMORY => tracing::warn!("the SQL view {view} has failed for a restricted user: {error}"),

@@ -18,7 +18,7 @@ use datafusion::execution::TaskContext;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::prelude::SessionConfig;
 
-pub use barrier::{hidden_error, hidden_warning};
+pub use barrier::{hidden_error, hidden_warning, hide_error};
 pub use bounded::{BoundedExec, metered};
 pub use join::AdaptiveJoinExec;
 use memory::QueryMemory;

@@ -61,7 +61,11 @@ pub fn configure(options: &mut ConfigOptions) {
 pub fn logical_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
     let mut standard = Optimizer::new();
     standard.rules.retain(|rule| LOGICAL_RULES.contains(&rule.name()));
-    standard.rules = standard.rules.into_iter().map(stoppable).collect();
+    let pushing_past_marks = |rule: Arc<dyn OptimizerRule + Send + Sync>| match rule.name() {
+        "push_down_filter" => Arc::new(PastMarks(rule)),
+        _ => rule,
+    };
+    standard.rules = standard.rules.into_iter().map(pushing_past_marks).map(stoppable).collect();
     let rules: [Arc<dyn OptimizerRule + Send + Sync>; 5] = [
         Arc::new(Rearrange(standard)),
         Arc::new(GuardFailures),
@@ -92,6 +96,24 @@ impl OptimizerRule for Stoppable {
     fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
         governor::check()?;
         self.0.rewrite(plan, config)
+    }
+}
+
+/// DataFusion's rule that moves conditions down, which stops at the marks of computed columns.
+#[derive(Debug)]
+struct PastMarks(Arc<dyn OptimizerRule + Send + Sync>);
+
+impl OptimizerRule for PastMarks {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        self.0.apply_order()
+    }
+
+    fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+        self.0.rewrite(plan, config)?.transform_data(ComputedColumns::let_conditions_pass)
     }
 }
 

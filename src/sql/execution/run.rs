@@ -99,8 +99,9 @@ impl Query {
 
     async fn give_rows(&mut self, mut state: SessionState) -> Result<(), SqlError> {
         let turn = self.share.turns.acquire().await;
-        state.mark_start_execution();
         let runtime = super::limit(state.config_mut(), &self.governor, self.share.memory.clone())?;
+        // This copies the options for the plan's functions, so the governor must be among them by now.
+        state.mark_start_execution();
         let task = Arc::new(TaskContext::from(&state).with_runtime(runtime));
         let plan = self.plan.clone();
         let planning = async move { Ok(state.create_physical_plan(&plan.logical()?).await?) };

@@ -4,7 +4,7 @@ use arrow::array::{Array, ArrayRef, AsArray, OffsetSizeTrait, RecordBatch};
 use arrow::datatypes::DataType;
 
 /// What an operator aims at, where it repeats wide rows.
-const BATCH_BYTES: usize = 16 << 20;
+pub const BATCH_BYTES: usize = 16 << 20;
 const BATCH_ROWS: usize = 8192;
 
 /// Of these rows alone, though they may be a slice of more.

@@ -88,11 +88,7 @@ impl Subplan {
         // A panic's message may quote a value too.
         let batches = AssertUnwindSafe(batches).catch_unwind().map(move |batch| {
             let batch: Result<_> = batch.unwrap_or_else(|_| Err(SqlError::new(INTERNAL, "a panic").into()));
-            batch.map_err(|error| {
-                let error = SqlError::from(error);
-                barrier::log(&view, &error);
-                barrier::hidden_error(&view, &error).into()
-            })
+            batch.map_err(|error| barrier::hide_error(&view, &error.into()).into())
         });
         batches.boxed()
     }

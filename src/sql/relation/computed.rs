@@ -1,17 +1,20 @@
 //! DataFusion moves a condition below a projection by writing each column's expression in its place. Through a chain of
 //! projections that each use a column twice, it doubles at every step. So a column whose expression has grown large is
-//! marked as computed, and conditions on it stay above the mark. Conditions on other columns pass.
+//! marked as computed, and conditions on it stay above the mark. Conditions on other columns pass, unless they
+//! can fail: one that stays may be their guard.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
 use datafusion::common::DFSchemaRef;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
-use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
+use datafusion::logical_expr::utils::split_conjunction_owned;
+use datafusion::logical_expr::{Expr, Extension, Filter, LogicalPlan, UserDefinedLogicalNodeCore};
 
-use super::Name;
+use super::{Name, balanced, columns_of};
+use crate::sql::functions::may_fail;
 
 const MOST_PARTS: usize = 100;
 const DEEPEST: usize = 20;
@@ -69,10 +72,38 @@ impl ComputedColumns {
         }
     }
 
+    fn of(plan: &LogicalPlan) -> Option<&Self> {
+        let LogicalPlan::Extension(extension) = plan else { return None };
+        extension.node.as_any().downcast_ref()
+    }
+
     /// The input, if the plan is a mark.
     pub fn unmarked(plan: &LogicalPlan) -> Option<LogicalPlan> {
-        let LogicalPlan::Extension(extension) = plan else { return None };
-        extension.node.as_any().downcast_ref::<Self>().map(|mark| mark.input.clone())
+        Self::of(plan).map(|mark| mark.input.clone())
+    }
+
+    /// If the plan is a filter on a mark, this moves the conditions that may pass below it. DataFusion moves none.
+    pub fn let_conditions_pass(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+        let LogicalPlan::Filter(filter) = &plan else { return Ok(Transformed::no(plan)) };
+        let Some(mark) = Self::of(&filter.input) else { return Ok(Transformed::no(plan)) };
+        let conditions = split_conjunction_owned(filter.predicate.clone());
+        let is_on_marked = |condition: &Expr| columns_of(condition).any(|name| mark.columns.contains(name));
+        let may_have_guard = conditions.iter().any(is_on_marked);
+        let (staying, passing): (Vec<Expr>, Vec<Expr>) = conditions
+            .into_iter()
+            .partition(|condition| is_on_marked(condition) || may_have_guard && may_fail(condition));
+        if passing.is_empty() {
+            return Ok(Transformed::no(plan));
+        }
+        let below = filtered(mark.input.clone(), passing)?;
+        filtered(Self::mark(below, mark.columns.clone()), staying).map(Transformed::yes)
+    }
+}
+
+fn filtered(input: LogicalPlan, conditions: Vec<Expr>) -> Result<LogicalPlan> {
+    match balanced(conditions, Expr::and) {
+        Some(condition) => Filter::try_new(condition, Arc::new(input)).map(LogicalPlan::Filter),
+        None => Ok(input),
     }
 }
 
@@ -91,10 +122,6 @@ impl UserDefinedLogicalNodeCore for ComputedColumns {
 
     fn expressions(&self) -> Vec<Expr> {
         Vec::new()
-    }
-
-    fn prevent_predicate_push_down_columns(&self) -> HashSet<String> {
-        self.columns.iter().cloned().collect()
     }
 
     fn fmt_for_explain(&self, f: &mut fmt::Formatter) -> fmt::Result {

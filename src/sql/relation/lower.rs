@@ -18,7 +18,7 @@ use datafusion::logical_expr::{
 use super::computed::{Bulks, ComputedColumns};
 use super::deep::{Compiler, is_deep};
 use super::{Name, Operator, Outputs, Relation, balanced, columns_of, window_call};
-use crate::sql::execution::Subplan;
+use crate::sql::execution::{Subplan, hide_error};
 
 type Needed = BTreeSet<Name>;
 
@@ -123,7 +123,11 @@ impl Lowering {
         let mut operator = pruned(&relation.operator, needed);
         let inputs =
             relation.inputs.iter().map(|input| self.plan(input, &needed_of(input, relation, &operator, needed)));
-        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        // Deep expressions are compiled here, and an error may quote their constants.
+        let inputs = inputs.collect::<Result<Vec<_>>>().map_err(|error| match &operator {
+            Operator::SecurityBarrier { view } => hide_error(view, &error.into()).into(),
+            _ => error,
+        })?;
         self.make_shallow(&mut operator, &inputs)?;
         let mut inputs = inputs.into_iter();
         let mut input = || inputs.next().expect("the operator has its inputs");

@@ -20,6 +20,8 @@ const MAX_TOKENS: usize = 10_000;
 const MAX_NESTING: usize = 100;
 /// The parser takes a few steps down for each such level. At its limit it may misread a statement rather than fail.
 const MAX_RECURSION: usize = 10 * MAX_NESTING;
+/// Of tokens that the parser may have to read again.
+const MAX_REREADING: usize = 1_000_000;
 
 /// Longer SQL takes more than a millisecond or so to read.
 const SHORT_BYTES: usize = 16 << 10;
@@ -81,6 +83,28 @@ fn nesting(tokens: &[TokenWithSpan]) -> usize {
     depths.max().unwrap_or(0)
 }
 
+/// The parser takes each bracket of `FROM (((SELECT` for a subquery's first, and for a join's if that fails. So it may read
+/// the query once for each, and nested ones multiply that.
+fn rereading(tokens: &[TokenWithSpan]) -> usize {
+    let mut outer_readings = Vec::new();
+    let mut readings = 1usize;
+    let mut brackets = 0;
+    let mut total = 0usize;
+    for token in tokens {
+        match &token.token {
+            Token::LParen => outer_readings.push(readings),
+            Token::RParen => readings = outer_readings.pop().unwrap_or(1),
+            Token::Word(word) if matches!(word.keyword, Keyword::SELECT | Keyword::WITH) => {
+                readings = readings.saturating_mul(brackets.max(1))
+            }
+            _ => {}
+        }
+        brackets = if token.token == Token::LParen { brackets + 1 } else { 0 };
+        total = total.saturating_add(readings - 1);
+    }
+    total
+}
+
 /// The tokens of SQL that must be one statement.
 pub fn only_statement(sql: &str) -> Result<Vec<TokenWithSpan>, SqlError> {
     let [tokens] = statements(sql)?.try_into().map_err(|statements: Vec<_>| {
@@ -90,7 +114,12 @@ pub fn only_statement(sql: &str) -> Result<Vec<TokenWithSpan>, SqlError> {
 }
 
 pub fn parse(tokens: Vec<TokenWithSpan>) -> Result<Statement, SqlError> {
-    apart_if(tokens.len() > SHORT_TOKENS, || parse_statement(tokens))
+    let rereading = rereading(&tokens);
+    if rereading > MAX_REREADING {
+        let problem = "too many subqueries in doubled brackets stand inside each other; name them in WITH";
+        return Err(SqlError::new(TOO_COMPLEX, problem));
+    }
+    apart_if(tokens.len() + rereading > SHORT_TOKENS, || parse_statement(tokens))
 }
 
 fn parse_statement(tokens: Vec<TokenWithSpan>) -> Result<Statement, SqlError> {

@@ -85,11 +85,16 @@ impl Session<'_> {
             Some(loss) if loss.is_certain() || !self.may_be_explained(comparison.missing().len()) => self.suspend(loss),
             Some(_) => self.list_again(GRACE),
             None => {
+                let was_suspended = self.runner.guard.loss().is_some();
                 self.runner.accept_listing();
                 self.runner.marks().listed(comparison.into_marks(Instant::now(), |_| Absence::Expected));
                 self.doubt = None;
                 self.lookout = None;
                 self.has_listed = true;
+                // Events were dropped while it ran, also those of directories that it had passed.
+                if was_suspended && self.runner.inbox.subscription.events.is_some() {
+                    self.list_again(Duration::ZERO);
+                }
             }
         }
         Ok(())

@@ -103,7 +103,7 @@ impl<'a> Session<'a> {
                 self.retry = self.retry.map(|_| Instant::now());
             }
             match self.step().await {
-                Err(Halt::Locked(problem)) => self.runner.waits_for_lock(problem),
+                Err(Halt::Locked(problem)) => self.runner.wait_for_lock(problem).await,
                 other => other?,
             }
         }
@@ -127,7 +127,7 @@ impl<'a> Session<'a> {
             self.end_directory_listing(listed?)?;
         }
         if self.runner.guard.loss().is_some() {
-            // The listing that ends the suspension will find the others again.
+            // Listings find the others again when the suspension ends.
             self.runner.marks().keep_only_removals();
         }
         if self.ahead.is_none() {

@@ -118,7 +118,7 @@ impl Session<'_> {
         let unread = self.runner.marks().backlog().0 + self.ahead.as_ref().map_or(0, |(batch, _)| batch.len());
         let known = self.runner.inbox.figures().files as usize;
         if self.runner.guard.admits_unexplained(gone.len(), unread, known)
-            && !self.runner.inbox.subscription.lake.is_empty().await?
+            && !self.runner.inbox.subscription.lake.may_be_empty().await
         {
             return Ok(HashSet::new());
         }
@@ -154,7 +154,7 @@ impl Session<'_> {
         let waits = self.view.skips_bad_files && self.runner.inbox.subscription.events.is_some();
         let until = Instant::now() + if waits { WAIT_FOR_MORE_REFUSALS } else { Duration::ZERO };
         let answer = fault.value.clone().unwrap_or_default();
-        let is_suspicious = is_new && !self.runner.allowed.mass_reject;
+        let is_suspicious = is_new && !batch[0].is_table_sound && !self.runner.allowed.mass_reject;
         self.runner.refusals.hold(Refused { path: path.to_owned(), fault, batch }, is_suspicious, until);
         if is_suspicious && self.runner.refusals.blames_table() {
             self.runner.marks().forget_suspects();
@@ -214,6 +214,7 @@ impl Session<'_> {
         self.next_heartbeat = Instant::now() + HEARTBEAT;
         if has_rows.load(Relaxed) {
             self.runner.refusals.target_took_rows();
+            self.runner.marks().target_took_rows();
         }
         self.runner.committed(&files);
         let rejects_more = files.iter().any(|(.., change)| matches!(change, FileChange::Reject { .. }));

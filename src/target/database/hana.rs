@@ -96,8 +96,8 @@ impl HanaAddress {
 /// By the server's code for an error.
 fn classified(code: i32, text: &str) -> TargetError {
     match code {
-        // A value that is too large or invalid, a NULL, a constraint, a check, a foreign key, or a user's SIGNAL.
-        274 | 287 | 301 | 303 | 314 | 339 | 461 | 462 | 677 | 10_000..=19_999 => {
+        // A value that is too large or invalid, a NULL, a division by zero, a constraint, a check, a foreign key, or a user's SIGNAL.
+        274 | 287 | 301..=304 | 314 | 339 | 359 | 461 | 462 | 677 | 10_000..=19_999 => {
             TargetError::Refused { column: None, answer: text.into() }
         }
         // The wait for a lock has timed out.
@@ -118,9 +118,16 @@ impl From<HdbError> for TargetError {
                     ExecutionResult::Failure(Some(answer)) | ExecutionResult::ExtraFailure(answer) => Some(answer),
                     _ => None,
                 });
-                first.map_or(Self::Unavailable("HANA: a batch has failed, with no reason given".into()), |answer| {
-                    classified(answer.code(), answer.text())
-                })
+                let Some(answer) = first else {
+                    return Self::Unavailable("HANA: a batch has failed, with no reason given".into());
+                };
+                match classified(answer.code(), answer.text()) {
+                    // This is logged, and the server's text may quote a value.
+                    Self::Unavailable(_) => {
+                        Self::Unavailable(format!("HANA: a batch has failed with error {}", answer.code()))
+                    }
+                    other => other,
+                }
             }
             HdbError::Serialization { .. } => Self::Refused { column: None, answer: error.display_with_inner() },
             _ => Self::Unavailable(format!("HANA: {}", error.display_with_inner())),

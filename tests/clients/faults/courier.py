@@ -9,6 +9,19 @@ from service_bus import Broker
 QUEUE = "changes"
 
 
+class NoCourier:
+    """For a local lake, whose events the kernel brings."""
+
+    def post(self, event: Event, *, lost: bool | None = None) -> bool:
+        return True
+
+    def flush(self) -> None:
+        pass
+
+    def send_unreadable(self) -> None:
+        pass
+
+
 class Courier:
     def __init__(self, broker: Broker, random: Random) -> None:
         self._broker, self._random = broker, random
@@ -41,6 +54,12 @@ class Courier:
         """Afterwards, each event that was not dropped has been sent at least once."""
         while self._bag:
             self._send_one(self._bag)
+
+    def flush_repeats(self) -> None:
+        """Afterwards, no earlier event will be sent again."""
+        self.flush()
+        while self._echoes:
+            self._send_one(self._echoes)
 
     def send_unreadable(self) -> None:
         form = self._random.choice([b"no JSON %d", b'{"no event": %d}', b"\xff\0%d", b'{"eventType": "%d'])

@@ -3,15 +3,19 @@
 import shutil
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
+from .disks import ANNEX
 from .lake import EDITIONS, ROOT
-from .rig import Rig
+from .rig import LocalRig, RemoteRig, Rig
 
-type Fault = Callable[[Rig, int], None]
+type Fault[R: Rig] = Callable[[R, int], None]
 
 # How many locks an outage lasts. Service Bus dead-letters a message whose lock has run out ten times.
 OUTAGE = 12
+# So many files refused in a row suspend a subscription.
+MASS_REJECT = 100
 
 
 def killed(rig: Rig, changes: int) -> None:
@@ -34,7 +38,7 @@ def state_wiped(rig: Rig, changes: int) -> None:
     rig.settle(listed=True)
 
 
-def taken_over(rig: Rig, changes: int) -> None:
+def taken_over(rig: RemoteRig, changes: int) -> None:
     """The first agent freezes between reading a file and writing it. Only the fence keeps that version out."""
     frozen, [path] = rig.agent, rig.lake.sound_files(1)
     rig.settle()
@@ -88,7 +92,7 @@ def restored(rig: Rig, changes: int) -> None:
     rig.settle(listed=True)
 
 
-def events_lost(rig: Rig, changes: int) -> None:
+def events_lost(rig: RemoteRig, changes: int) -> None:
     """Nothing restarts or reconnects after the loss, so only the timed listing can find these changes."""
     rig.restart(reconcile="500ms")
     rig.settle(listed=True)
@@ -104,14 +108,14 @@ def events_lost(rig: Rig, changes: int) -> None:
     rig.restart()
 
 
-def broker_down(rig: Rig, changes: int) -> None:
+def broker_down(rig: RemoteRig, changes: int) -> None:
     rig.broker.down()
     rig.churn(changes, OUTAGE * rig.lock)
     rig.broker.up()
     rig.settle(listed=True)
 
 
-def storage_down(rig: Rig, changes: int) -> None:
+def storage_down(rig: RemoteRig, changes: int) -> None:
     """The writer still reaches it. A file that cannot be read is neither gone nor a reject."""
     rig.settle()
     rig.storage.down()
@@ -147,7 +151,7 @@ def commit_lost(rig: Rig, changes: int) -> None:
         rig.wait("a commit to be lost", lambda: rig.proxy.loses_commit)
 
 
-def slow_listing(rig: Rig, changes: int) -> None:
+def slow_listing(rig: RemoteRig, changes: int) -> None:
     """It misses a file that is back by the time it ends, and shows files that have changed or gone by then."""
     overwritten, deleted, returning = rig.lake.sound_files(3)
     rig.restart()
@@ -185,7 +189,7 @@ def view_changed(rig: Rig, changes: int) -> None:
     rig.churn(changes)
 
 
-def lake_mistyped(rig: Rig, changes: int) -> None:
+def lake_mistyped(rig: RemoteRig, changes: int) -> None:
     rig.kill()
     before = [target.state() for target in rig.targets]
     rig.launch(lake="lkae/", reconcile="100ms")
@@ -213,8 +217,88 @@ def foreign_table(rig: Rig, changes: int) -> None:
     rig.settle(listed=True)
 
 
-FAULTS: list[Fault] = [
+def trigger_fails(rig: Rig, changes: int) -> None:
+    """It raises for every row. That is no file's fault, so the subscriptions stop rather than reject the lake."""
+    message = "the trigger is out of order"
+    rig.settle()
+    paths = [rig.lake.new_path() for _ in range(MASS_REJECT + 10)]
+    with rig.postgres.refusing(message), rig.sqlite.refusing(message), keeping_rows(rig):
+        for path in paths:
+            rig.lake.write("create", path, lost=False)
+        rig.courier.flush()
+        rig.wait_for_status(state="suspended")
+        assert all(message in each["problem"] for each in rig.status())
+        assert all(each["rejects"] < len(paths) for each in rig.status())
+    for path in paths:
+        rig.lake.delete(path, lost=False)
+    rig.churn(changes)
+    for target in rig.targets:
+        resumed = rig.project.run("subscription", "resume", target.name)
+        assert resumed.returncode == 0, resumed.stdout + resumed.stderr
+    rig.settle(listed=True)
+
+
+@contextmanager
+def keeping_rows(rig: Rig) -> Iterator[None]:
+    """Each file that is in the lake, and in a table, is still in that table at the end."""
+    held = [target.files().keys() & rig.lake.files.keys() - rig.lake.unannounced for target in rig.targets]
+    yield
+    for target, files in zip(rig.targets, held, strict=True):
+        assert not files - target.files().keys(), f"{target.name} lost rows"
+
+
+def write_unseen(rig: Rig, changes: int) -> None:
+    """While the agent misses files, it hears of writes to them, and then restarts. It must suspend both times."""
+    with keeping_rows(rig):
+        rig.lake.write("overwrite", rig.lake.sound_files(1)[0], lost=False)
+        for _ in range(changes):
+            rig.lake.add_or_overwrite()
+        rig.courier.flush()
+        rig.wait_for_status(state="suspended")
+        rig.kill()
+        rig.launch()
+        rig.wait_for_both(rig.agent, "suspended")
+
+
+def lake_vanished(rig: RemoteRig, changes: int) -> None:
+    """No event tells that the lake's directory has gone, nor that it is back."""
+    # A removal event that came now would rightly take its file's rows, even if that file had been made again.
+    rig.courier.flush_repeats()
+    rig.drain_queue()
+    rig.wait_for_status(pending=0)
+    rig.settle()
+    with rig.storage.showing_nothing():
+        write_unseen(rig, changes // 2)
+    rig.settle(listed=True)
+    rig.churn(changes // 2)
+
+
+def unmounted(rig: LocalRig, point: str, changes: int) -> None:
+    for number in range(3):
+        rig.lake.write("create", f"{ANNEX}{number}.json")
+    rig.settle()
+    rig.wait_for_status(pending=0)
+    with rig.disks.unmounted(point):
+        write_unseen(rig, changes // 2)
+    rig.settle()
+    rig.churn(changes // 2)
+
+
+def lake_unmounted(rig: LocalRig, changes: int) -> None:
+    unmounted(rig, ROOT, changes)
+
+
+def directory_unmounted(rig: LocalRig, changes: int) -> None:
+    """It holds too few files for a mass delete."""
+    unmounted(rig, ROOT + ANNEX, changes)
+
+
+REMOTE_FAULTS: list[Fault[RemoteRig]] = [
     *(killed, state_wiped, taken_over, restored, events_lost),
     *(broker_down, storage_down, postgres_down, sqlite_locked, commit_lost, slow_listing),
-    *(bad_files, view_changed, lake_mistyped, foreign_table),
+    *(bad_files, view_changed, lake_mistyped, foreign_table, trigger_fails, lake_vanished),
+]
+LOCAL_FAULTS: list[Fault[LocalRig]] = [
+    *(lake_unmounted, directory_unmounted),
+    *(killed, state_wiped, commit_lost, view_changed, trigger_fails),
 ]

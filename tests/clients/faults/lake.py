@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from event_grid import Event, Events
 from harness import view
 
-from .courier import Courier
+from .courier import Courier, NoCourier
+from .disks import Disks
 from .storage import Blobs
 
 ROOT = "lake/"
@@ -50,7 +51,7 @@ class File(NamedTuple):
 class Lake:
     """It stays at about `size` files."""
 
-    def __init__(self, blobs: Blobs, courier: Courier, random: Random, size: int) -> None:
+    def __init__(self, blobs: Blobs | Disks, courier: Courier | NoCourier, random: Random, size: int) -> None:
         self._blobs, self._courier, self._random, self.size = blobs, courier, random, size
         self._numbers = itertools.count(1)
         self._events = [Events(blobs.name, cloud_events=schema) for schema in (False, True)]
@@ -111,6 +112,13 @@ class Lake:
                 self._rename(self._any(), self.new_path())
             case _:
                 self._change_directory(kind, self._any().partition("/")[0])
+
+    def add_or_overwrite(self) -> None:
+        """One random change that removes no row."""
+        if self._random.random() < 0.2:
+            self.write("create", self.new_path())
+        else:
+            self.write("overwrite", self._any())
 
     def mend_all(self) -> None:
         while self._unfinished:

@@ -5,18 +5,20 @@ import re
 import sqlite3
 import time
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from random import Random
-from typing import Self
+from typing import Any, Self
 
 import psycopg
 
 from harness import PATIENCE, Agent, Postgres, Project
+from mounts import Mounts
 from service_bus import Broker
 
-from .courier import QUEUE, Courier
+from .courier import QUEUE, Courier, NoCourier
+from .disks import Disks
 from .lake import EDITIONS, ROOT, Lake, view_of
 from .network import HOST, PostgresProxy
 from .storage import Blobs, Gateway
@@ -32,23 +34,27 @@ def memory(agent: Agent, measure: str = "VmRSS") -> float:
 
 
 class Rig:
-    """Use it as a context. `lock` is the broker's, in seconds, and `files` the size of the lake.
+    """Use it as a context. Outages are measured in `lock`, which is in seconds.
 
     The seed fixes the changes, the fate of their events and the order of the faults, but not the processes' timing.
     """
 
-    def __init__(self, project: Project, server: Postgres, blobs: Blobs, *, seed: int, lock: float, files: int) -> None:
+    lake: Lake
+    courier: Courier | NoCourier
+    # What the agent logs once it hears of changes.
+    ready: str
+
+    def __init__(self, project: Project, server: Postgres, *, seed: int, lock: float) -> None:
         self.project, self._server, self.lock, self.random = project, server, lock, Random(seed)
-        self.broker, self.storage, self.proxy = Broker(QUEUE, lock=lock), Gateway(blobs), PostgresProxy(server.port)
-        self.courier = Courier(self.broker, self.random)
-        self.lake = Lake(blobs, self.courier, self.random, files)
+        self.proxy = PostgresProxy(server.port)
+        self._servers: list[AbstractContextManager[Any]] = [self.proxy]
         self.edition, self.state, self.peak_memory = EDITIONS[0], "state", 0.0
 
     def __enter__(self) -> Self:
         with self._server.new_database() as connection:
             name, file = connection.info.dbname, self.project.directory / "target.db"
         with ExitStack() as stack:
-            for server in (self.broker, self.storage, self.proxy):
+            for server in self._servers:
                 stack.enter_context(server)
             url = f"postgres://loader@{HOST}:{self.proxy.port}/{name}?sslmode=disable"
             connect = partial(psycopg.connect, self._server.url(name), autocommit=True)
@@ -72,22 +78,25 @@ class Rig:
         self.edition = edition
         self.project.write("views/v.view", view_of(edition))
 
+    def source(self, lake: str) -> str:
+        """The lines of a source whose lake is this directory."""
+        raise NotImplementedError
+
     def launch(self, *, reconcile: str = "1h", lake: str = ROOT, table: str = TABLE) -> None:
         """By default no timed listing comes, as it would cover up for events that are mishandled."""
-        source = f"{self.storage.source(lake)}\nservicebus = '{self.broker.connection_string(QUEUE)}'"
         subscriptions = "".join(
             f"[subscriptions.{target.name}]\nview = 'v'\ntarget = '{target.url}'\ntable = '{table}'\n"
             for target in self.targets
         )
         self.project.configure(
-            subscriptions, top=f"state = '{self.state}'", source=f"{source}\nreconcile = '{reconcile}'"
+            subscriptions, top=f"state = '{self.state}'", source=f"{self.source(lake)}\nreconcile = '{reconcile}'"
         )
-        self.agent = Agent(self.project.directory, self.project.environment)
+        self.agent = Agent(self.project.directory, self.project.environment, launcher=self.project.launcher)
         self.project.agents.append(self.agent)
 
     def start(self, **settings: str) -> None:
         self.launch(**settings)
-        self.wait_for_log(self.agent, "receiving events from")
+        self.wait_for_log(self.agent, self.ready)
 
     def kill(self, agent: Agent | None = None) -> None:
         agent = agent or self.agent
@@ -111,8 +120,6 @@ class Rig:
         """What must hold at every moment."""
         for target in self.targets:
             assert not target.violations, f"{target.name}: {target.violations[:5]}"
-        dead = [letter for letter in self.broker.dead_letters(QUEUE) if letter.body not in self.courier.unreadable]
-        assert not dead, f"{len(dead)} readable events were dead-lettered, as {dead[0].reason}"
 
     def wait(self, what: str, obstacles: Callable[[], object]) -> None:
         """Waits until there are none."""
@@ -136,6 +143,13 @@ class Rig:
     def wait_for_both(self, agent: Agent, pattern: str) -> None:
         self.wait_for_log(agent, *(f"{target.name}: .*{pattern}" for target in self.targets))
 
+    def status(self) -> list[dict[str, Any]]:
+        return list(json.loads(self.project.run("status", "--json").stdout)["subscriptions"])
+
+    def wait_for_status(self, **expected: object) -> None:
+        """Of both subscriptions."""
+        self.wait(f"{expected}", lambda: [each for each in self.status() if not expected.items() <= each.items()])
+
     def settle(self, targets: Iterable[Target] = (), *, listed: bool = False) -> None:
         """Waits for the tables to equal the model. Unless a listing is due, changes with no event are excused."""
         self.courier.flush()
@@ -150,13 +164,54 @@ class Rig:
         due = [(path, row[2], *row, self.edition) for path, file in self.lake.files.items() for row in file.rows()]
         for target in self.targets:
             assert target.rows() == sorted(due), target.name
-        self.wait("the queue to empty", lambda: sum(self.broker.counts(QUEUE)[:2]))
-        assert {letter.body for letter in self.broker.dead_letters(QUEUE)} == self.courier.unreadable
-        self.wait("the status to show rest", lambda: self._status() != [("following", 0, 0)] * len(self.targets))
+        self.wait_for_status(state="following", pending=0, rejects=0)
         verified = self.project.run("verify", timeout=5 * PATIENCE)
         assert verified.returncode == 0, verified.stdout + verified.stderr
         self.check()
 
-    def _status(self) -> list[tuple[str, int, int]]:
-        subscriptions = json.loads(self.project.run("status", "--json").stdout)["subscriptions"]
-        return [(each["state"], each["pending"], each["rejects"]) for each in subscriptions]
+
+class RemoteRig(Rig):
+    """Its lake has about `files` blobs, whose events come through a broker. `lock` is the broker's."""
+
+    courier: Courier
+    ready = "receiving events from"
+
+    def __init__(self, project: Project, server: Postgres, blobs: Blobs, *, seed: int, lock: float, files: int) -> None:
+        super().__init__(project, server, seed=seed, lock=lock)
+        self.broker, self.storage = Broker(QUEUE, lock=lock), Gateway(blobs)
+        self._servers += [self.broker, self.storage]
+        self.courier = Courier(self.broker, self.random)
+        self.lake = Lake(blobs, self.courier, self.random, files)
+
+    def source(self, lake: str) -> str:
+        return f"{self.storage.source(lake)}\nservicebus = '{self.broker.connection_string(QUEUE)}'"
+
+    def check(self) -> None:
+        super().check()
+        dead = [letter for letter in self.broker.dead_letters(QUEUE) if letter.body not in self.courier.unreadable]
+        assert not dead, f"{len(dead)} readable events were dead-lettered, as {dead[0].reason}"
+
+    def drain_queue(self) -> None:
+        self.wait("the queue to empty", lambda: sum(self.broker.counts(QUEUE)[:2]))
+
+    def finish(self) -> None:
+        self.drain_queue()
+        assert {letter.body for letter in self.broker.dead_letters(QUEUE)} == self.courier.unreadable
+        super().finish()
+
+
+class LocalRig(Rig):
+    """Its lake has about `files` files, on real mounts."""
+
+    ready = "listening for"
+
+    def __init__(
+        self, project: Project, server: Postgres, mounts: Mounts, *, seed: int, lock: float, files: int
+    ) -> None:
+        super().__init__(project, server, seed=seed, lock=lock)
+        self.disks = Disks(project, mounts)
+        self.courier = NoCourier()
+        self.lake = Lake(self.disks, self.courier, self.random, files)
+
+    def source(self, lake: str) -> str:
+        return f"lake = '{lake}'"

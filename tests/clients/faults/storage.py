@@ -36,7 +36,10 @@ class AzuriteBlobs:
 
 
 class MemoryBlobs:
-    """Many times faster. It checks no signature, and each listing is one page."""
+    """Many times faster. It checks no signature, and each listing is one page.
+
+    It refuses Get Account Information, as Azure does to a Storage Blob Data Reader.
+    """
 
     name = "memory"
 
@@ -52,6 +55,8 @@ class MemoryBlobs:
 
     def get(self, target: str, headers: Headers) -> Answer:
         path, query = _parse(target)
+        if query.get("restype") == "account":
+            return 403, {"x-ms-error-code": "AuthorizationPermissionMismatch"}, b""
         if not path:
             return 200, {}, self._list(query.get("prefix", "")) if query.get("comp") == "list" else b""
         if not (blob := self._blobs.get(path)):
@@ -94,7 +99,7 @@ class Hold:
 
 class Gateway(Server):
     def __init__(self, blobs: Blobs) -> None:
-        self._blobs = blobs
+        self._blobs = self._shown = blobs
         self._hold: Hold | None = None
 
     def source(self, directory: str) -> str:
@@ -113,6 +118,15 @@ class Gateway(Server):
             self._hold = None
             hold.released.set()
 
+    @contextmanager
+    def showing_nothing(self) -> Iterator[None]:
+        """To the agent the container is empty, as it is when the lake's directory has been moved away."""
+        self._shown = MemoryBlobs()
+        try:
+            yield
+        finally:
+            self._shown = self._blobs
+
     def serve(self, client: socket.socket) -> None:
         with client.makefile("r", encoding="latin-1") as lines:
             while head := list(itertools.takewhile(bool, map(str.strip, lines))):
@@ -120,7 +134,7 @@ class Gateway(Server):
                 assert method == "GET", head[0]
                 fields = (line.partition(":") for line in head[1:])
                 hold = self._hold
-                answer = self._blobs.get(target, {name.lower(): value.strip() for name, _, value in fields})
+                answer = self._shown.get(target, {name.lower(): value.strip() for name, _, value in fields})
                 if hold:
                     path, query = _parse(target)
                     if hold.name == (path or query.get("prefix")):

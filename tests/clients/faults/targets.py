@@ -101,6 +101,22 @@ class Target:
         finally:
             self.execute("COMMIT")
 
+    @contextmanager
+    def refusing(self, message: str) -> Iterator[None]:
+        """A trigger raises this for every row."""
+        if isinstance(self._connection, sqlite3.Connection):
+            action, removal = f"BEGIN SELECT RAISE(ABORT, '{message}'); END", "DROP TRIGGER refuse"
+        else:
+            action, removal = "EXECUTE FUNCTION refuse()", "DROP FUNCTION refuse CASCADE"
+            self.execute(
+                f"CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN RAISE '{message}'; END$$"
+            )
+        self.execute(f"CREATE TRIGGER refuse BEFORE INSERT ON {TABLE} FOR EACH ROW {action}")
+        try:
+            yield
+        finally:
+            self.execute(removal)
+
     def is_locked(self) -> bool:
         is_sqlite = isinstance(self._connection, sqlite3.Connection)
         with closing(self._connect()) as connection:

@@ -30,6 +30,8 @@ pub struct Store {
     versions: u32,
     pub page_size: usize,
     pub requests: Vec<Request>,
+    /// The next request for this blob gets no answer, on a connection that stays open.
+    pub stalls: Option<String>,
     interference: Option<Interference>,
 }
 
@@ -195,6 +197,9 @@ fn converse(mut socket: &TcpStream, store: &Mutex<Store>) -> Option<()> {
             headers,
             body,
         };
+        if store.lock().stalls.take_if(|blob| *blob == request.path).is_some() {
+            continue;
+        }
         let (status, headers, body) = store.lock().answer(request);
         socket
             .write_all(

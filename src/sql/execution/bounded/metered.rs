@@ -13,7 +13,7 @@ use datafusion::logical_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, Sign
 
 use crate::sql::governor::{self, Governor};
 
-/// These take little time for a row, give small values, and pass over NULLs.
+/// These take little time for a row, give no value wider than they are given, and pass over NULLs.
 pub(super) const PLAIN_AGGREGATES: [&str; 9] =
     ["count", "sum", "avg", "min", "max", "bool_and", "bool_or", "numeric_sum", "float_moments"];
 
@@ -96,7 +96,8 @@ impl Accumulator for Meter {
         governor::check()?;
         let value = self.0.evaluate()?;
         // The values are copied once more, into one array.
-        MADE_BYTES.set(MADE_BYTES.get() + 2 * value.size() * REPEATS.get());
+        let bytes = value.data_type().primitive_width().unwrap_or_else(|| value.size());
+        MADE_BYTES.set(MADE_BYTES.get() + 2 * bytes * REPEATS.get());
         governor::check_size(MADE_BYTES.get())?;
         Ok(value)
     }

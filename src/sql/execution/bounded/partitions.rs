@@ -18,14 +18,15 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::windows::WindowAggExec;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::Batches;
 use super::metered::{PLAIN_AGGREGATES, count_values};
+use super::{Batches, repeated_width};
 use crate::read::Spool;
 use crate::sql::SqlError;
 use crate::sql::error::OUT_OF_MEMORY;
 use crate::sql::execution::Run;
 use crate::sql::execution::memory::Held;
-use crate::sql::execution::size::{batch_rows, bytes_of, slices, widest_row};
+use crate::sql::execution::size::{BATCH_BYTES, batch_rows, bytes_of, slices, widest_row};
+use crate::sql::governor::{self, Governor};
 
 /// A partition may take so many times `query_memory` on disk, and always this much.
 const DISK_FACTOR: usize = 16;
@@ -93,7 +94,7 @@ impl Windows {
         let whole: Vec<RecordBatch> = runs.collect();
         let count: usize = whole.iter().map(RecordBatch::num_rows).sum();
         let start = batch.num_rows() - last.num_rows() - count;
-        let inner = (count > 0).then(|| self.evaluate(batch.slice(start, count), &whole));
+        let inner = self.evaluate(batch.slice(start, count), whole)?;
 
         let mut partition = self.start_partition()?;
         partition.add(last, &self.calls, &self.run)?;
@@ -127,11 +128,8 @@ impl Windows {
             Some(Partition::InMemory { batches, memory }) => {
                 let rows = concat_batches(batches[0].schema_ref(), &batches)?;
                 drop(batches);
-                let rows = self.evaluate(rows.clone(), &[rows])?;
-                let most = batch_rows(widest_row(rows.columns()));
-                Ok(Box::new(slices(rows, most).map(move |batch| {
+                Ok(Box::new(self.evaluate(rows.clone(), vec![rows])?.inspect(move |_| {
                     let _memory = &memory;
-                    Ok(batch)
                 })))
             }
             Some(Partition::Spooled { spool, held, mut accumulators, .. }) => {
@@ -139,10 +137,7 @@ impl Windows {
                     accumulators.iter_mut().map(|sum| sum.evaluate()).collect::<Result<_>>()?;
                 let most = batch_rows(values.iter().map(ScalarValue::size).sum());
                 let schema = self.schema.clone();
-                let batches = spool.finish().flat_map(move |batch| match batch {
-                    Ok(batch) => slices(batch, most).map(Ok).collect(),
-                    Err(error) => vec![Err(error)],
-                });
+                let batches = spool.finish().flat_map(move |batch| in_slices(batch.map_err(Into::into), |_| most));
                 Ok(Box::new(batches.map(move |batch| {
                     let _held = &held;
                     let batch = batch?;
@@ -154,18 +149,72 @@ impl Windows {
     }
 
     /// `partitions` are those that the rows consist of.
-    fn evaluate(&self, rows: RecordBatch, partitions: &[RecordBatch]) -> Result<RecordBatch> {
-        let governor = &self.run.governor;
-        let column = |call: &Arc<dyn WindowExpr>| {
-            let mut parts = Vec::new();
-            for partition in partitions {
-                governor.check()?;
-                let repeats = whole_aggregate(call).map_or(1, |_| partition.num_rows());
-                parts.push(count_values(governor, repeats, || call.evaluate(partition))?);
-            }
-            Ok(concat(&parts.iter().map(|part| part.as_ref()).collect::<Vec<&dyn Array>>())?)
+    fn evaluate(&self, rows: RecordBatch, partitions: Vec<RecordBatch>) -> Result<Rows> {
+        let results = Results {
+            may_be_large: rows.num_rows() * repeated_width(&self.calls, &rows)? > BATCH_BYTES,
+            calls: self.calls.clone(),
+            schema: self.schema.clone(),
+            governor: self.run.governor.clone(),
+            rows,
+            partitions: partitions.into_iter(),
         };
-        extended(&self.schema, &rows, self.calls.iter().map(column).collect::<Result<_>>()?)
+        Ok(Box::new(results.flat_map(|rows| in_slices(rows, |rows| batch_rows(widest_row(rows.columns()))))))
+    }
+}
+
+fn in_slices(batch: Result<RecordBatch>, most_rows: impl Fn(&RecordBatch) -> usize) -> Vec<Result<RecordBatch>> {
+    match batch {
+        Ok(batch) => slices(batch.clone(), most_rows(&batch)).map(Ok).collect(),
+        Err(error) => vec![Err(error)],
+    }
+}
+
+/// Whole partitions with their windows' values, as many at a time as make a batch.
+struct Results {
+    calls: Vec<Arc<dyn WindowExpr>>,
+    schema: SchemaRef,
+    governor: Governor,
+    /// Those of the partitions that are left.
+    rows: RecordBatch,
+    partitions: std::vec::IntoIter<RecordBatch>,
+    /// Whether the rows have a value so wide that repeating it could take much memory.
+    may_be_large: bool,
+}
+
+impl Results {
+    fn next_batch(&mut self) -> Result<RecordBatch> {
+        let mut columns: Vec<Vec<ArrayRef>> = vec![Vec::new(); self.calls.len()];
+        let mut count = 0;
+        let mut bytes = 0;
+        while bytes < BATCH_BYTES
+            && let Some(partition) = self.partitions.next()
+        {
+            self.governor.check()?;
+            if self.may_be_large {
+                let most = partition.num_rows() * repeated_width(&self.calls, &partition)?;
+                self.governor.run_on(&[bytes_of(&partition)], || governor::check_size(most))?;
+            }
+            for (call, parts) in self.calls.iter().zip(&mut columns) {
+                let repeats = whole_aggregate(call).map_or(1, |_| partition.num_rows());
+                let part = count_values(&self.governor, repeats, || call.evaluate(&partition))?;
+                bytes += part.get_buffer_memory_size();
+                parts.push(part);
+            }
+            count += partition.num_rows();
+        }
+        let rows = self.rows.slice(0, count);
+        self.rows = self.rows.slice(count, self.rows.num_rows() - count);
+        let joined =
+            |parts: &Vec<ArrayRef>| concat(&parts.iter().map(|part| part.as_ref()).collect::<Vec<&dyn Array>>());
+        extended(&self.schema, &rows, columns.iter().map(joined).collect::<Result<_, _>>()?)
+    }
+}
+
+impl Iterator for Results {
+    type Item = Result<RecordBatch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        (self.partitions.len() > 0).then(|| self.next_batch())
     }
 }
 

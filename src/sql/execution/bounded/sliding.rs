@@ -13,16 +13,16 @@ use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::logical_expr::{WindowFrame, WindowFrameBound, WindowFrameUnits};
 use datafusion::physical_expr::expressions::{Literal, lit};
-use datafusion::physical_expr::window::{StandardWindowExpr, WindowExpr};
+use datafusion::physical_expr::window::WindowExpr;
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowUDFExpr, create_window_expr};
-use futures::{StreamExt, stream};
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, create_window_expr};
+use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
 use super::metered::{count_values, restart_count};
-use super::{Batches, BoundedExec};
+use super::{Batches, BoundedExec, as_shift, repeated_width};
 use crate::sql::execution::Run;
-use crate::sql::execution::size::bytes_of;
+use crate::sql::execution::size::{batch_rows, bytes_of, slices};
 
 /// A frame that reaches back no further holds no more than a batch or two.
 const FEW_ROWS: u64 = 10_000;
@@ -35,6 +35,8 @@ struct Gauge {
     behind: usize,
     rows: usize,
     bytes: usize,
+    /// The most that any row so far may add to each row of the result.
+    repeated_width: usize,
 }
 
 impl Gauge {
@@ -44,17 +46,15 @@ impl Gauge {
         self.bytes += bytes_of(batch);
         // What it holds is copied as each batch is added. The batch itself was not of its making.
         let held = self.waiting - batch.num_rows() + self.behind;
-        self.memory.try_resize(2 * held * self.bytes.div_ceil(self.rows.max(1)))
+        let results = (self.waiting - batch.num_rows()) * self.repeated_width;
+        self.memory.try_resize(2 * held * self.bytes.div_ceil(self.rows.max(1)) + results)
     }
 }
 
 /// The frame of the rows that a call holds on to, if they may be many.
 fn long_reach(call: &Arc<dyn WindowExpr>) -> Option<WindowFrame> {
-    let standard = call.as_any().downcast_ref::<StandardWindowExpr>();
-    let function = standard.and_then(|call| call.get_standard_func_expr().as_any().downcast_ref::<WindowUDFExpr>());
-    let shift = function.filter(|function| ["lag", "lead"].contains(&function.fun().name()));
     let frame = call.get_window_frame();
-    let (units, offset) = match (shift, &frame.start_bound) {
+    let (units, offset) = match (as_shift(call), &frame.start_bound) {
         (Some(function), _) => match function.args().get(1)?.downcast_ref::<Literal>()?.value() {
             ScalarValue::Int64(Some(rows)) => (WindowFrameUnits::Rows, ScalarValue::UInt64(Some(rows.unsigned_abs()))),
             _ => return None,
@@ -69,16 +69,25 @@ fn long_reach(call: &Arc<dyn WindowExpr>) -> Option<WindowFrame> {
 
 pub fn execute(window: &BoundedWindowAggExec, partition: usize, context: Arc<TaskContext>) -> Result<Batches> {
     let memory = MemoryConsumer::new("window").register(context.memory_pool());
-    let gauge = Arc::new(Mutex::new(Gauge { memory, waiting: 0, behind: 0, rows: 0, bytes: 0 }));
+    let gauge = Arc::new(Mutex::new(Gauge { memory, waiting: 0, behind: 0, rows: 0, bytes: 0, repeated_width: 0 }));
     let inlet = gauge.clone();
+    let written = window.window_expr().to_vec();
     let gauged = move |input: &super::Plan, partition, context| {
+        let calls = written.clone();
+        let gauge = inlet.clone();
+        let in_slices = move |batch: Result<RecordBatch>| {
+            let batch = batch?;
+            let mut gauge = gauge.lock();
+            gauge.repeated_width = gauge.repeated_width.max(repeated_width(&calls, &batch)?);
+            Result::<_>::Ok(stream::iter(slices(batch, batch_rows(gauge.repeated_width)).map(Ok)))
+        };
         let gauge = inlet.clone();
         let note = move |batch: Result<RecordBatch>| {
             // A window below this one counts its values on the same thread.
             restart_count();
             batch.and_then(|batch| gauge.lock().take_in(&batch).map(|()| batch))
         };
-        Ok(input.execute(partition, context)?.map(note).boxed())
+        Ok(input.execute(partition, context)?.map(in_slices).try_flatten().map(note).boxed())
     };
     let input = Arc::new(BoundedExec { input: window.input().clone(), execute: Arc::new(gauged) });
 

@@ -15,7 +15,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Batches;
 use crate::sql::SqlError;
-use crate::sql::error::OUT_OF_MEMORY;
+use crate::sql::error::{OUT_OF_MEMORY, TOO_LARGE};
 use crate::sql::execution::size::{batch_rows, widest_row};
 
 pub fn execute(unnest: &UnnestExec, partition: usize, context: Arc<TaskContext>) -> Result<Batches> {
@@ -63,7 +63,7 @@ fn projected(
             let rows = batch.slice(start, most.min(batch.num_rows() - start));
             let columns = outputs.iter().map(|output| output.expr.evaluate(&rows)?.into_array(rows.num_rows()));
             match columns.collect::<Result<Vec<_>>>().map_err(SqlError::from) {
-                Err(error) if error.code == OUT_OF_MEMORY && most > 1 => most = most.div_ceil(8),
+                Err(error) if [OUT_OF_MEMORY, TOO_LARGE].contains(&error.code) && most > 1 => most = most.div_ceil(8),
                 columns => {
                     start += rows.num_rows();
                     let assemble = |columns| Ok(RecordBatch::try_new(schema.clone(), columns)?);

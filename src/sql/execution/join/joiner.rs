@@ -6,12 +6,13 @@ use std::task::{Context, Poll, Waker};
 
 use arrow::array::{RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
 use arrow::compute::take_record_batch;
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::common::JoinType;
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::ScalarFunctionExpr;
+use datafusion::physical_expr::expressions::lit;
 use datafusion::physical_plan::coop::make_cooperative;
 use datafusion::physical_plan::joins::PartitionMode;
 use datafusion::physical_plan::joins::utils::JoinFilter;
@@ -134,7 +135,11 @@ impl Joiner {
         context: &TaskContext,
     ) -> Result<Arc<Self>> {
         let run = Run::of(context);
-        let filter = condition.filter.as_ref().map(|filter| interruptible(filter, run.governor.clone())).transpose()?;
+        // A semi or anti join gives no pairs, so with no filter it would have nowhere to stop.
+        let gives_pairs = matches!(condition.kind, JoinType::Inner | JoinType::Left | JoinType::Right | JoinType::Full);
+        let always = || JoinFilter::new(lit(true), Vec::new(), Arc::new(Schema::empty()));
+        let filter = condition.filter.clone().or_else(|| (!gives_pairs && !condition.keys.is_empty()).then(always));
+        let filter = filter.map(|filter| interruptible(&filter, run.governor.clone())).transpose()?;
         let context = Arc::new(TaskContext::default().with_session_config(context.session_config().clone()));
         run.joins.fetch_add(1, Relaxed);
         let held = Arc::new(Held::new(run.memory.clone()));
@@ -165,9 +170,12 @@ impl Joiner {
 
     /// Reads from the side that has given less, until one has ended within the budget or both are beyond it.
     async fn start(self: Arc<Self>, inputs: [SendableRecordBatchStream; 2], is_partitioned: bool) -> Result<Batches> {
-        let budget = self.budget();
-        let mut inputs = inputs.map(|rest| Input { gathered: Gathered::holding(budget), rest: Some(rest) });
-        while let Some(least) = inputs.iter().map(|input| input.gathered.cost).min().filter(|least| *least <= budget) {
+        let first_budget = self.budget();
+        let mut inputs = inputs.map(|rest| Input { gathered: Gathered::holding(first_budget), rest: Some(rest) });
+        // It shrinks as other queries take memory.
+        while let budget = self.budget().min(first_budget)
+            && let Some(least) = inputs.iter().map(|input| input.gathered.cost).min().filter(|least| *least <= budget)
+        {
             if let Some(ended) = inputs.iter().position(|input| input.rest.is_none() && input.gathered.cost <= budget) {
                 let has_more = inputs.iter().any(|input| input.rest.is_some()) && least > 0;
                 return self.in_memory(
@@ -182,7 +190,7 @@ impl Joiner {
                 .iter_mut()
                 .filter(|input| input.rest.is_some() && (is_partitioned || input.gathered.cost == least));
             select_all(wanted.map(|input| input.advance().boxed())).await.0?;
-            self.held.set(inputs.iter().map(|input| input.gathered.cost).sum::<usize>().min(budget / 2 * 3));
+            self.held.set(inputs.iter().map(|input| input.gathered.cost).sum::<usize>().min(first_budget / 2 * 3));
             self.widest_pair.store(inputs.iter().map(|input| input.gathered.widest_row).sum(), Relaxed);
         }
         let [left, right] = inputs.map(Input::batches);

@@ -1,5 +1,5 @@
-//! The mount points on which a subscription has seen its lake. They are kept in the state directory, so that an unmount
-//! between two runs shows too. If that file is lost, the other rules of `loss` still hold.
+//! What a subscription has last seen of its lake: the mount points that it lay on, and whether it was empty. That is kept in
+//! the state directory, so that it counts between two runs too. If the file is lost, the other rules of `loss` still hold.
 
 use std::path::{Path, PathBuf};
 
@@ -11,38 +11,54 @@ use crate::text::fingerprint;
 
 const FORMAT_VERSION: u32 = 1;
 /// In the state directory.
-const DIRECTORY: &str = "mounts";
+const DIRECTORY: &str = "lakes";
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Seen {
+    mount_points: MountPoints,
+    was_empty: bool,
+}
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
     format_version: u32,
-    points: MountPoints,
+    #[serde(flatten)]
+    seen: Seen,
 }
 
-pub struct KnownMounts {
+pub struct LastSeen {
     lake: Lake,
     file: Option<PathBuf>,
-    points: MountPoints,
+    seen: Seen,
     at_listing_start: MountPoints,
 }
 
-impl KnownMounts {
+impl LastSeen {
     pub fn load(subscription: &Subscription) -> Self {
         let name = fingerprint(&format!("{}\0{}", subscription.name, subscription.lake.id()));
         let file = subscription.state_directory.as_ref().map(|state| state.join(DIRECTORY).join(name));
         let stored = file.as_ref().and_then(|file| serde_json::from_slice::<Stored>(&std::fs::read(file).ok()?).ok());
-        let points = stored.filter(|stored| stored.format_version == FORMAT_VERSION).map(|stored| stored.points);
+        let seen = stored.filter(|stored| stored.format_version == FORMAT_VERSION).map(|stored| stored.seen);
         Self {
             lake: subscription.lake.clone(),
             file,
-            points: points.unwrap_or_default(),
+            seen: seen.unwrap_or_default(),
             at_listing_start: MountPoints::new(),
         }
     }
 
     pub fn start_listing(&mut self) {
         self.at_listing_start = self.lake.mount_points();
-        self.replace(&self.points | &self.at_listing_start);
+        self.replace(Seen { mount_points: &self.seen.mount_points | &self.at_listing_start, ..self.seen });
+    }
+
+    /// Whether it has been found with no file since the last listing that stood.
+    pub fn was_empty(&self) -> bool {
+        self.seen.was_empty
+    }
+
+    pub fn found_empty(&mut self) {
+        self.replace(Seen { was_empty: true, ..self.seen.clone() });
     }
 
     /// Those that were mounted when the listing began, and still are.
@@ -50,14 +66,14 @@ impl KnownMounts {
         &self.at_listing_start & &self.lake.mount_points()
     }
 
-    /// For a listing that stands. One that has gone only since its start is not forgotten: the listing may have seen its files.
-    pub fn forget_unmounted(&mut self) {
-        self.replace(&self.at_listing_start | &self.lake.mount_points());
+    /// A mount point that has gone only since the listing's start is not forgotten: the listing may have seen its files.
+    pub fn accept_listing(&mut self) {
+        self.replace(Seen { mount_points: &self.at_listing_start | &self.lake.mount_points(), was_empty: false });
     }
 
     /// The known points that are not among these, each with the lake's directory that lay on it.
     pub fn lacking_in<'a>(&'a self, mounted: &'a MountPoints) -> impl Iterator<Item = (&'a Path, String)> {
-        self.points.difference(mounted).map(|point| {
+        self.seen.mount_points.difference(mounted).map(|point| {
             let directory = match point.strip_prefix(self.lake.name()) {
                 Ok(below) if below != Path::new("") => format!("{}/", below.display()),
                 _ => String::new(),
@@ -66,21 +82,21 @@ impl KnownMounts {
         })
     }
 
-    fn replace(&mut self, points: MountPoints) {
-        if points == self.points {
+    fn replace(&mut self, seen: Seen) {
+        if seen == self.seen {
             return;
         }
-        self.points = points;
+        self.seen = seen;
         let Some(file) = &self.file else { return };
         let write = || {
             let directory = file.parent().unwrap_or(file);
             std::fs::create_dir_all(directory)?;
             let draft = tempfile::NamedTempFile::new_in(directory)?;
-            serde_json::to_writer(&draft, &Stored { format_version: FORMAT_VERSION, points: self.points.clone() })?;
+            serde_json::to_writer(&draft, &Stored { format_version: FORMAT_VERSION, seen: self.seen.clone() })?;
             anyhow::Ok(draft.persist(file)?)
         };
         if let Err(error) = write() {
-            tracing::warn!("cannot note the lake's mount points in {}: {error}", file.display());
+            tracing::warn!("cannot note what was seen of the lake in {}: {error}", file.display());
         }
     }
 }
