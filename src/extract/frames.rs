@@ -19,7 +19,7 @@ pub const MAX_SLOTS: usize = 1 << 26;
 
 /// One evaluation of a path may take so many steps, and `STEPS_PER_SLOT` more for each value that is kept. Each `..`
 /// multiplies them by the document's depth.
-const MOST_STEPS: i64 = 1 << 28;
+const MOST_STEPS: i64 = 1 << 26;
 const STEPS_PER_SLOT: i64 = 256;
 /// And it may find so many nodes more than there are.
 const MOST_REPEATS: usize = 1 << 22;

@@ -12,7 +12,7 @@ pub const STACK_BYTES: usize = 16 << 20;
 /// Beyond this, reading the file is slower than walking it.
 const MOST_ON_ONE_FILE: usize = 16;
 
-/// Rows that a piece has multiplied to go on their way once they are so many, or have so much text.
+/// A helper gives up a piece whose rows have multiplied to so many, or to so much text.
 const OVERFULL_ROWS: usize = 256 << 10;
 const OVERFULL_BYTES: usize = 16 << 20;
 

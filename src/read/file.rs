@@ -152,7 +152,8 @@ impl FileRows<'_> {
         let shared = self.outlet.batch.shared.clone();
         let mut stop = None;
         let mut drain = |rows: &mut Builders| {
-            stop = if is_overfull(rows) { self.outlet.pass_on_own(rows) } else { shared.check_wanted() }.err();
+            let is_full = is_overfull(rows) || rows.bytes() >= BATCH_BYTES;
+            stop = if is_full { self.outlet.pass_on_own(rows) } else { shared.check_wanted() }.err();
             if stop.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         };
         let walked = self.crew.walk(pieces, walk, &mut drain, &|| shared.check_wanted().is_ok());

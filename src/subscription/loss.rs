@@ -1,7 +1,7 @@
 //! Tells files that were deleted from files that are only out of sight, as after an unmount or with a mistyped path.
 //!
-//! An event that tells of a removal explains it. Any other removal is judged by a full listing, but for the odd file
-//! that goes between its event and its read. Nothing explains the files of a file system that is no longer mounted.
+//! An event that tells of a removal explains it. Any other removal is judged by a full listing, but for a large table's
+//! odd file that goes between its event and its read. Nothing explains the files of a file system that is no longer mounted.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -12,6 +12,8 @@ use crate::lake::{Lake, MountPoints};
 use crate::view::View;
 
 const MASS_DELETE_FILES: usize = 100;
+/// Between two full listings, one in so many files may go with no event to explain it.
+const ONE_UNEXPLAINED_IN: usize = 1000;
 const WITNESSES: usize = 4;
 const LOOK_FOR_WITNESSES_EVERY: Duration = Duration::from_secs(2);
 
@@ -126,11 +128,13 @@ impl LossGuard {
         })
     }
 
-    /// Whether so many files may go without a listing. It must not be the start of a mass delete, even if the `unread`
-    /// files that wait behind them are all gone too.
+    /// Whether so many files may go without a listing, which for a large table is dear. It must not be the start of a mass
+    /// delete, even if the `unread` files that wait behind them are all gone too.
     pub fn admits_unexplained(&mut self, gone: usize, unread: usize, known: usize) -> bool {
         self.unexplained += gone;
-        self.unexplained < MASS_DELETE_FILES && !is_mass_delete(self.unexplained + unread, known)
+        self.unexplained <= known / ONE_UNEXPLAINED_IN
+            && self.unexplained < MASS_DELETE_FILES
+            && !is_mass_delete(self.unexplained + unread, known)
     }
 }
 

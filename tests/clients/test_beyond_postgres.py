@@ -58,9 +58,9 @@ def test_a_hidden_sql_view_stays_hidden_though_it_reads_no_file(agent: Agent) ->
 
 
 def test_a_views_fault_suggests_no_hidden_name(agent: Agent) -> None:
-    with agent.connect(READER) as connection, pytest.raises(psycopg.Error, match="boddy") as raised:
+    with agent.connect(READER) as connection, pytest.raises(psycopg.Error, match="misspelt is faulty") as raised:
         connection.execute("SELECT * FROM misspelt")
-    assert "body" not in str(raised.value)
+    assert "bod" not in str(raised.value)
 
 
 def test_a_parameter_can_be_a_frames_offset_and_must_have_a_value(agent: Agent) -> None:

@@ -58,7 +58,7 @@ def test_init_writes_nothing_if_one_file_exists(project: Project, name: str) -> 
 
 
 @pytest.mark.parametrize(
-    ("typed", "offered"), [("wor", "worker"), ("view in", "infer"), ("sync --allow", "--allow-mass-delete")]
+    ("typed", "offered"), [("wor", "worker"), ("view in", "infer"), ("sync --allow-mass-d", "--allow-mass-delete")]
 )
 def test_bash_completes(tmp_path: Path, typed: str, offered: str) -> None:
     script = f"""

@@ -79,9 +79,9 @@ GREEDY = {
     "cube": (
         """
         SELECT count(*) FROM (
-            SELECT 1 FROM (SELECT id, repeat(s, 4000) AS s FROM many WHERE id < 3000) x
+            SELECT 1 FROM (SELECT id, repeat(s, 16000) AS s FROM many WHERE id < 500) x
             GROUP BY s, id, CUBE (id + 1, id + 2, id + 3, id + 4, id + 5, id + 6)) y""",
-        3000 * 64,
+        500 * 64,
     ),
     "datafusion_repeat": ("SELECT octet_length(datafusion.repeat(s, 1000000000)) FROM one", 10**9),
     "datafusion_array_repeat": ("SELECT cardinality(array_repeat(id, 200000000)) FROM one", 2 * 10**8),
@@ -98,6 +98,15 @@ def serve(project: Project, top: str = "query_memory = '16MB'") -> Agent:
     return project.serve()
 
 
+def write_items(project: Project, documents: int = 1, onerror: str = "fail") -> None:
+    """A small file whose 15,000 rows each repeat 40 KB."""
+    repeated = {"accessor": "^.s", "alias": "s", "datatype": "TEXT"}
+    keys = {"from": "$.items[*]", "namefilter": r"small\.json", "onerror": onerror}
+    project.write("views/item.view", {"columns": [repeated], **keys})
+    document = json.dumps({"s": "x" * 40_000, "items": [{}] * (15_000 // documents)})
+    project.write("lake/small.json", f"{document}\n" * documents)
+
+
 def outcome_of(project: Project, sql: str) -> Outcome:
     agent = serve(project)
     with bounded(agent, MEGABYTES), agent.connect(ANN) as connection:
@@ -111,6 +120,13 @@ def test_a_greedy_query_is_answered_or_refused_in_bounded_memory(project: Projec
     sql, answer = GREEDY[name]
     outcome = outcome_of(project, sql)
     assert outcome.state in (OUT_OF_MEMORY, TOO_LARGE) or [row[0] for row in outcome.rows] == [str(answer)], outcome
+
+
+@pytest.mark.parametrize("ending", ["ORDER BY s, _row OFFSET 14999", "GROUP BY s, _row HAVING max(_row) = 14999"])
+def test_wide_rows_are_sorted_and_grouped_in_bounded_memory(project: Project, ending: str) -> None:
+    write_items(project)
+    outcome = outcome_of(project, f"SELECT _row, octet_length(s) FROM item {ending}")
+    assert outcome.state == OUT_OF_MEMORY or outcome.rows == [("14999", "40000")], outcome
 
 
 def test_an_aggregate_over_a_whole_partition_is_answered_in_bounded_memory(project: Project) -> None:
@@ -143,11 +159,7 @@ def test_one_users_queries_share_a_bound_and_leave_room_for_another_user(project
 
 @pytest.mark.parametrize(("documents", "onerror"), [(1, "fail"), (30, "fail"), (1, "skip")])
 def test_the_rows_that_a_small_file_multiplies_are_streamed(project: Project, documents: int, onerror: str) -> None:
-    repeated = {"accessor": "^.s", "alias": "s", "datatype": "TEXT"}
-    keys = {"from": "$.items[*]", "namefilter": r"small\.json", "onerror": onerror}
-    project.write("views/item.view", {"columns": [repeated], **keys})
-    document = json.dumps({"s": "x" * 40_000, "items": [{}] * (15_000 // documents)})
-    project.write("lake/small.json", f"{document}\n" * documents)
+    write_items(project, documents, onerror)
     outcome = outcome_of(project, "SELECT count(*), min(octet_length(s)) FROM item")
     assert outcome.rows == [("15000", "40000")], outcome
 

@@ -287,9 +287,14 @@ def test_the_caret_lands_where_the_text_is_shown(bench: Workbench) -> None:
     bench.start()
     bench.editor.fill("// A line.\n" * 40 + f"\t/* {'far to the right ' * 20} */ 12345")
     number = bench.page.locator("#view-editor .number")
-    number.scroll_into_view_if_needed()
-    number.dblclick(force=True)
-    assert bench.editor.evaluate("(area) => area.value.slice(area.selectionStart, area.selectionEnd)") == "12345"
+
+    def select_number() -> object:
+        number.scroll_into_view_if_needed()
+        number.dblclick(force=True)
+        return bench.editor.evaluate("(area) => area.value.slice(area.selectionStart, area.selectionEnd)")
+
+    # The page may still move, as the answer about the view comes in.
+    eventually("12345", select_number)
 
 
 def test_a_late_preview_is_dropped(bench: Workbench) -> None:

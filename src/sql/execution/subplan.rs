@@ -20,6 +20,7 @@ use futures::{StreamExt, TryStreamExt};
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 
+use super::bounded::bound_batches;
 use super::share::plan_apart;
 use super::{Run, barrier};
 use crate::cells::conformed;
@@ -81,7 +82,8 @@ impl Subplan {
         let state = state.clone();
         let started = async move {
             let planning = async move { Ok(state.create_physical_plan(&plan).await?) };
-            execute_stream(plan_apart(&Handle::current(), &Run::of(&context).governor, planning).await?, context)
+            let plan = plan_apart(&Handle::current(), &Run::of(&context).governor, planning).await?;
+            execute_stream(bound_batches(plan)?, context)
         };
         let batches = stream::once(started).try_flatten().map(move |batch| Ok(conformed(&batch?, &schema)?));
         let Some(view) = hidden_view else { return batches.boxed() };

@@ -1,6 +1,8 @@
 //! DataFusion's windows and `unnest` take no account of memory. Each gets a [`BoundedExec`] above it, which keeps its place
-//! and its properties in the plan, and runs it within the query's memory.
+//! and its properties in the plan, and runs it within the query's memory. `batch_size` uses the same node for operators
+//! that would make too large a batch of wide rows.
 
+mod batch_size;
 mod metered;
 mod partitions;
 mod sliding;
@@ -23,6 +25,7 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Pla
 use futures::StreamExt;
 use futures::stream::BoxStream;
 
+pub use batch_size::bound_batches;
 pub use metered::metered;
 
 use super::size::widest_row;

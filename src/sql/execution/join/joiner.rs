@@ -27,6 +27,7 @@ use parking_lot::Mutex;
 use super::{Condition, Plan, Side};
 use crate::read::Spool;
 use crate::sql::execution::Run;
+use crate::sql::execution::bounded::bound_batches;
 use crate::sql::execution::memory::Held;
 use crate::sql::execution::size::{batch_rows, bytes_of, slices, widest_row};
 use crate::sql::execution::subplan::stream_as_plan;
@@ -304,7 +305,7 @@ impl Joiner {
             }
             false => self.context.clone(),
         };
-        Ok(execute_stream(join, context)?.map(move |batch| padded(&batch?, &output)).boxed())
+        Ok(execute_stream(bound_batches(join)?, context)?.map(move |batch| padded(&batch?, &output)).boxed())
     }
 }
 
