@@ -180,7 +180,7 @@ impl Command {
                 return Ok(());
             }
             Self::Sync { config, allow_mass_delete, allow_mass_reject } => {
-                let allowed = Allowed { mass_delete: allow_mass_delete, mass_reject: allow_mass_reject };
+                let allowed = Allowed { mass_reject: allow_mass_reject, ..Allowed::any_loss(allow_mass_delete) };
                 (config, None, Order { command: None, allowed })
             }
             Self::Subscription(control) => {

@@ -24,6 +24,8 @@ const PAGE: usize = 1024;
 const DIRECTORY: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
 pub struct LocalLake {
+    /// As it was given, which may be by way of links.
+    written: PathBuf,
     root: PathBuf,
     name: String,
     private: Vec<String>,
@@ -71,7 +73,12 @@ impl LocalLake {
             );
             below_root.extend(path.strip_prefix(&root).ok().and_then(Path::to_str).map(str::to_owned));
         }
-        Ok(Self { name: root.display().to_string(), root, private: below_root })
+        Ok(Self {
+            written: std::path::absolute(directory)?,
+            name: root.display().to_string(),
+            root,
+            private: below_root,
+        })
     }
 
     pub fn root(&self) -> &Path {
@@ -98,7 +105,21 @@ impl LocalLake {
     }
 
     pub(super) fn check(&self) -> Result<(), LakeError> {
+        self.check_links()?;
         self.directory("").map(drop)
+    }
+
+    /// A link that has been pointed elsewhere means another lake. Reading on in the old one would give stale rows.
+    fn check_links(&self) -> Result<(), LakeError> {
+        match [&self.written, &self.root].map(std::fs::canonicalize) {
+            [Ok(now), before] if before.as_ref().ok() != Some(&now) => Err(LakeError::RootMissing(format!(
+                "the lake {} now leads to {}, and no longer to {}; point it back, or restart lakeview",
+                self.written.display(),
+                now.display(),
+                self.name
+            ))),
+            _ => Ok(()),
+        }
     }
 
     fn directory(&self, path: &str) -> Result<Option<OwnedFd>, LakeError> {
@@ -152,7 +173,7 @@ impl LocalLake {
         // A thread of its own, since a slow reader of the listing may hold it up for long.
         let walking = std::thread::Builder::new().name("list".into()).spawn(move || {
             let mut walk = Walk { lake: &self, versions, page: Vec::new(), pages };
-            let walked = walk.run(&prefix).map(|()| std::mem::take(&mut walk.page));
+            let walked = self.check_links().and_then(|()| walk.run(&prefix)).map(|()| std::mem::take(&mut walk.page));
             let _ = walk.pages.blocking_send(walked);
         });
         match walking {

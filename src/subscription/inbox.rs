@@ -24,7 +24,16 @@ pub struct Order {
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Allowed {
     pub mass_delete: bool,
+    /// One of which nobody has been told yet.
+    pub new_unmount: bool,
     pub mass_reject: bool,
+}
+
+impl Allowed {
+    /// As by `--allow-mass-delete`.
+    pub fn any_loss(is_allowed: bool) -> Self {
+        Self { mass_delete: is_allowed, new_unmount: is_allowed, mass_reject: false }
+    }
 }
 
 /// What was done, or why it could not be.
@@ -100,7 +109,7 @@ impl From<Command> for Order {
     /// Whoever resumes, distributes or resets has looked at the lake.
     fn from(command: Command) -> Self {
         let mass_delete = matches!(command, Command::Resume | Command::Distribute | Command::Reset { .. });
-        Self { command: Some(command), allowed: Allowed { mass_delete, mass_reject: false } }
+        Self { command: Some(command), allowed: Allowed { mass_delete, ..Allowed::default() } }
     }
 }
 

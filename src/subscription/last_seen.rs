@@ -1,6 +1,7 @@
-//! What a subscription has last seen of its lake: the mount points that it lay on, and whether it was empty. That is kept in
+//! What a subscription has last seen of its lake: the mount points that it lay on, and what has been lost of it. That is kept in
 //! the state directory, so that it counts between two runs too. If the file is lost, the other rules of `loss` still hold.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -16,7 +17,8 @@ const DIRECTORY: &str = "lakes";
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Seen {
     mount_points: MountPoints,
-    was_empty: bool,
+    /// The directories that have been found unmounted or empty since the last listing that stood. The root is `""`.
+    lost: BTreeSet<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -49,16 +51,29 @@ impl LastSeen {
 
     pub fn start_listing(&mut self) {
         self.at_listing_start = self.lake.mount_points();
-        self.replace(Seen { mount_points: &self.seen.mount_points | &self.at_listing_start, ..self.seen });
+        self.replace(Seen { mount_points: &self.seen.mount_points | &self.at_listing_start, ..self.seen.clone() });
     }
 
-    /// Whether it has been found with no file since the last listing that stood.
-    pub fn was_empty(&self) -> bool {
-        self.seen.was_empty
+    pub fn is_lost(&self, directory: &str) -> bool {
+        self.seen.lost.contains(directory)
     }
 
-    pub fn found_empty(&mut self) {
-        self.replace(Seen { was_empty: true, ..self.seen.clone() });
+    pub fn note_lost(&mut self, directory: &str) {
+        let mut seen = self.seen.clone();
+        seen.lost.insert(directory.to_owned());
+        self.replace(seen);
+    }
+
+    /// Those that can go out of sight as a whole: the root, and each mount point in the lake.
+    pub fn directories(&self) -> BTreeSet<String> {
+        self.seen.mount_points.iter().map(|point| self.directory_on(point)).chain([String::new()]).collect()
+    }
+
+    fn directory_on(&self, point: &Path) -> String {
+        match point.strip_prefix(self.lake.name()) {
+            Ok(below) if below != Path::new("") => format!("{}/", below.display()),
+            _ => String::new(),
+        }
     }
 
     /// Those that were mounted when the listing began, and still are.
@@ -68,18 +83,12 @@ impl LastSeen {
 
     /// A mount point that has gone only since the listing's start is not forgotten: the listing may have seen its files.
     pub fn accept_listing(&mut self) {
-        self.replace(Seen { mount_points: &self.at_listing_start | &self.lake.mount_points(), was_empty: false });
+        self.replace(Seen { mount_points: &self.at_listing_start | &self.lake.mount_points(), lost: BTreeSet::new() });
     }
 
     /// The known points that are not among these, each with the lake's directory that lay on it.
     pub fn lacking_in<'a>(&'a self, mounted: &'a MountPoints) -> impl Iterator<Item = (&'a Path, String)> {
-        self.seen.mount_points.difference(mounted).map(|point| {
-            let directory = match point.strip_prefix(self.lake.name()) {
-                Ok(below) if below != Path::new("") => format!("{}/", below.display()),
-                _ => String::new(),
-            };
-            (point.as_path(), directory)
-        })
+        self.seen.mount_points.difference(mounted).map(|point| (point.as_path(), self.directory_on(point)))
     }
 
     fn replace(&mut self, seen: Seen) {

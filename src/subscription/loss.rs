@@ -3,11 +3,12 @@
 //! An event that tells of a removal explains it. Any other removal is judged by a full listing, but for a large table's
 //! odd file that goes between its event and its read. Nothing explains the files of a file system that is no longer mounted.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use super::last_seen::LastSeen;
-use super::reconcile::Comparison;
+use super::reconcile::{Comparison, Tally};
 use crate::lake::{Lake, MountPoints};
 use crate::view::View;
 
@@ -20,22 +21,32 @@ const LOOK_FOR_WITNESSES_EVERY: Duration = Duration::from_secs(2);
 #[derive(Debug, Clone)]
 enum Cause {
     Unmounted(PathBuf),
-    EmptyLake,
-    MassDelete { missing: usize, known: usize },
+    Empty,
+    /// It was unmounted or empty, and most of its files are not back.
+    StillMissing,
+    MassDelete {
+        missing: usize,
+        known: usize,
+    },
 }
 
 /// Files that are missing, and whose rows are kept.
 #[derive(Clone)]
 pub struct Loss {
     cause: Cause,
-    is_lake_empty: bool,
+    /// The directory, if it has gone as a whole. The root is `""`.
+    directory: Option<String>,
     /// A few of them, whose return is a reason to list again.
     pub witnesses: Vec<String>,
 }
 
 impl Loss {
-    fn new<'a>(cause: Cause, missing: impl Iterator<Item = &'a str>) -> Self {
-        Self { cause, is_lake_empty: false, witnesses: missing.take(WITNESSES).map(str::to_owned).collect() }
+    fn new<'a>(cause: Cause, directory: Option<&str>, missing: impl Iterator<Item = &'a str>) -> Self {
+        Self {
+            cause,
+            directory: directory.map(str::to_owned),
+            witnesses: missing.take(WITNESSES).map(str::to_owned).collect(),
+        }
     }
 
     /// Whether no event could explain it.
@@ -44,9 +55,17 @@ impl Loss {
     }
 
     pub fn explain(&self, subscription: &str) -> String {
+        let directory = self.directory.as_deref().unwrap_or_default();
         let cause = match &self.cause {
             Cause::Unmounted(point) => format!("{} is no longer mounted; mount it again", point.display()),
-            Cause::EmptyLake => "the lake has turned up with no file at all; check its path and its mounts".into(),
+            Cause::Empty if directory.is_empty() => {
+                "the lake has turned up with no file at all; check its path and its mounts".into()
+            }
+            Cause::Empty => format!("the mount point {directory} has turned up empty; check what is mounted there"),
+            Cause::StillMissing => {
+                let place = if directory.is_empty() { "the lake" } else { directory };
+                format!("most files of {place} are still missing; check its path and its mounts")
+            }
             Cause::MassDelete { missing, known } => {
                 format!(
                     "the lake's listing would remove {missing} of the table's {known} files; check the lake and the view"
@@ -83,10 +102,19 @@ impl LossGuard {
     }
 
     pub fn suspend(&mut self, loss: Loss) {
-        if loss.is_lake_empty {
-            self.last_seen.found_empty();
+        if let Some(directory) = &loss.directory {
+            self.last_seen.note_lost(directory);
         }
         self.loss = Some(loss);
+    }
+
+    pub fn is_new_unmount(&self, loss: &Loss) -> bool {
+        loss.is_certain() && loss.directory.as_ref().is_some_and(|directory| !self.last_seen.is_lost(directory))
+    }
+
+    /// Those of which `judge` needs tallies.
+    pub fn directories(&self) -> BTreeSet<String> {
+        self.last_seen.directories()
     }
 
     pub fn start_full_listing(&mut self) {
@@ -107,24 +135,33 @@ impl LossGuard {
         if let Some(loss) = self.unmounted(&self.last_seen.throughout_listing(), listing.missing()) {
             return Some(loss);
         }
-        // A stray new file in an empty lake is no sign that the others are back.
-        let was_empty = self.last_seen.was_empty();
-        let cause = if is_mass_delete(missing, known) {
-            Cause::MassDelete { missing, known }
-        } else if missing > 0 && listing.is_lake_empty || was_empty && missing * 2 > known {
-            Cause::EmptyLake
-        } else {
-            return None;
-        };
-        let loss = Loss::new(cause, listing.missing().filter(|path| view.files.takes(path)));
-        Some(Loss { is_lake_empty: listing.is_lake_empty, ..loss })
+        let wanted = listing.missing().filter(|path| view.files.takes(path));
+        let lost_whole = listing.tallies.iter().find_map(|Tally { directory, known, listed }| {
+            let below = wanted.clone().filter(|path| path.starts_with(directory));
+            let is_empty = if directory.is_empty() { listing.is_lake_empty } else { *listed == 0 };
+            let cause = if is_empty && below.clone().next().is_some() {
+                Cause::Empty
+            } else if self.last_seen.is_lost(directory) && below.clone().count() * 2 > *known {
+                // A stray new file, or another disk in its place, is no sign that the files are back.
+                Cause::StillMissing
+            } else {
+                return None;
+            };
+            Some(Loss::new(cause, Some(directory), below))
+        });
+        if is_mass_delete(missing, known) {
+            let directory = lost_whole.and_then(|loss| loss.directory);
+            return Some(Loss::new(Cause::MassDelete { missing, known }, directory.as_deref(), wanted));
+        }
+        lost_whole
     }
 
     /// `mounted` is what was mounted when these files were found missing.
     pub fn unmounted<'a>(&self, mounted: &MountPoints, missing: impl Iterator<Item = &'a str> + Clone) -> Option<Loss> {
         self.last_seen.lacking_in(mounted).find_map(|(point, directory)| {
             let below = missing.clone().filter(|path| path.starts_with(&directory));
-            Some(Loss::new(Cause::Unmounted(point.to_owned()), below)).filter(|loss| !loss.witnesses.is_empty())
+            Some(Loss::new(Cause::Unmounted(point.to_owned()), Some(&directory), below))
+                .filter(|loss| !loss.witnesses.is_empty())
         })
     }
 

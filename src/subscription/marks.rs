@@ -57,6 +57,8 @@ pub struct Mark {
     pub absence: Absence,
     /// Whether the target has taken other rows since this mark's batch failed. A refusal is then the file's own fault.
     pub is_table_sound: bool,
+    /// Whether the target has refused even to record the file as a reject.
+    pub was_unrecordable: bool,
     _receipt: Receipt,
 }
 
@@ -69,6 +71,7 @@ impl Mark {
             looks: 0,
             absence: Absence::Unexplained,
             is_table_sound: false,
+            was_unrecordable: false,
             _receipt: None,
         }
     }
@@ -154,8 +157,16 @@ impl Marks {
     pub fn note(&mut self, change: Change, receipt: Receipt, now: Instant) {
         match change {
             Change::Files(paths, absence) if self.from_events.len() + self.unread() < MOST_EVENTS => {
-                let mark =
-                    Mark { paths, size: 0, since: now, looks: 1, absence, is_table_sound: false, _receipt: receipt };
+                let mark = Mark {
+                    paths,
+                    size: 0,
+                    since: now,
+                    looks: 1,
+                    absence,
+                    is_table_sound: false,
+                    was_unrecordable: false,
+                    _receipt: receipt,
+                };
                 self.from_events.push_back(mark);
             }
             Change::Directory(directory, absence) if self.directory_receipts.len() < MOST_DIRECTORIES => {

@@ -1,5 +1,6 @@
 //! Compares a listing with the ledger.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -19,17 +20,38 @@ pub struct Comparison {
     to_rewrite: Vec<(String, u64)>,
     /// Whether it has no file at all, not even one that the view does not take. Only a full listing tells.
     pub is_lake_empty: bool,
+    pub tallies: Vec<Tally>,
+}
+
+/// The files below one directory, in the ledger and in the listing.
+pub struct Tally {
+    pub directory: String,
+    pub known: usize,
+    pub listed: usize,
 }
 
 impl Comparison {
     /// The ledger must be read while no batch is under way, and before the listing starts. Otherwise a file that is read,
     /// then deleted and then committed would be in neither.
-    pub fn new(ledger: Ledger) -> Self {
-        Self { known: ledger.len(), unseen: ledger, changed: Vec::new(), to_rewrite: Vec::new(), is_lake_empty: false }
+    pub fn new(ledger: Ledger, tallied: BTreeSet<String>) -> Self {
+        let tally = |directory: String| {
+            let known = ledger.keys().filter(|path| path.starts_with(&directory)).count();
+            Tally { directory, known, listed: 0 }
+        };
+        let tallies = tallied.into_iter().map(tally).collect();
+        Self {
+            known: ledger.len(),
+            unseen: ledger,
+            changed: Vec::new(),
+            to_rewrite: Vec::new(),
+            is_lake_empty: false,
+            tallies,
+        }
     }
 
     pub fn see(&mut self, Entry { path, version }: Entry) {
         let size = version.as_ref().map_or(0, |version| version.size);
+        self.tallies.iter_mut().for_each(|tally| tally.listed += usize::from(path.starts_with(&tally.directory)));
         match self.unseen.remove(path.as_str()) {
             Some(Some(loaded)) if Some(&*loaded) == version.as_ref().and_then(|version| version.proof()) => {}
             Some(None) => self.to_rewrite.push((path, size)),
@@ -61,8 +83,9 @@ pub async fn compare(
     view: Arc<View>,
     directories: Vec<String>,
     ledger: Ledger,
+    tallied: BTreeSet<String>,
 ) -> Result<Comparison, LakeError> {
-    let mut comparison = Comparison::new(ledger);
+    let mut comparison = Comparison::new(ledger, tallied);
     let is_full = directories == [""];
     let prefixes: Vec<String> =
         directories.into_iter().flat_map(|directory| crate::view::both(&view.files.prefixes(), &[directory])).collect();

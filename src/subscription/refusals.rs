@@ -39,7 +39,7 @@ impl Refusals {
     pub fn hold(&mut self, refused: Refused, is_suspicious: bool, until: Instant) {
         if is_suspicious {
             self.running.insert(refused.path.clone());
-            self.held_until = Some(until);
+            self.held_until = self.held_until.max(Some(until));
         }
         self.held.insert(refused.path.clone(), refused);
     }

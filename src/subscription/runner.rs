@@ -243,6 +243,13 @@ impl Runner {
         }
     }
 
+    /// Shows a problem of some files at once, unless a graver one is on show.
+    pub fn has_unread(&mut self, problem: &str) {
+        if matches!(self.inbox.standing(), Standing::Loading | Standing::Following) {
+            self.inbox.update(|figures| figures.problem = Some(problem.to_owned()));
+        }
+    }
+
     pub fn awaits_files(&mut self, loss: Loss) {
         self.guard.suspend(loss);
         self.go_on();
@@ -276,6 +283,7 @@ impl Runner {
                 self.ordered_at = Instant::now();
             }
             self.allowed.mass_delete |= order.allowed.mass_delete;
+            self.allowed.new_unmount |= order.allowed.new_unmount;
             self.allowed.mass_reject |= order.allowed.mass_reject;
             (self.command, any) = (order.command, true);
             self.waiting.push(sender);

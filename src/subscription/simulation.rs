@@ -153,8 +153,11 @@ impl World {
                 false if agent.marks.wants_directories() => agent.marks.start_directories().outermost,
                 _ => return,
             };
-            agent.listings[usize::from(is_full)] =
-                Some((Comparison::new(self.ledger_below(&directories)), directories, String::new()));
+            agent.listings[usize::from(is_full)] = Some((
+                Comparison::new(self.ledger_below(&directories), Default::default()),
+                directories,
+                String::new(),
+            ));
             return;
         };
         let is_next = |path: &String| *path > passed && directories.iter().any(|directory| path.starts_with(directory));

@@ -136,6 +136,7 @@ impl Verifier<'_> {
     /// At these files, or else at all.
     async fn look(&mut self, files: Option<Vec<&str>>) -> Result<(HashMap<String, Finding>, Verdict)> {
         let (lake, mut rejects) = self.read_lake(files.as_deref()).await?;
+        let file_count = lake.len() + rejects.len();
         let (ledger, is_staging) = (self.table.ledger(files.as_deref()).await?, self.table.is_staging());
         let mut table =
             if is_staging { Digests::default() } else { self.table.digests(&self.view, files.as_deref()).await? };
@@ -175,7 +176,7 @@ impl Verifier<'_> {
             };
             findings.insert(file.clone(), Finding { difference, in_lake: in_lake.cloned(), in_table });
         }
-        Ok((findings, Verdict { files: lake.len(), rejects, is_staging, ..Verdict::default() }))
+        Ok((findings, Verdict { files: file_count, rejects, is_staging, ..Verdict::default() }))
     }
 }
 

@@ -219,6 +219,50 @@ def test_a_file_system_that_ends_is_waited_for_and_its_successor_followed(
     follows({f"{prefix}a": [2], f"{prefix}b": [3]}, table)
 
 
+@pytest.mark.parametrize("successor", ["empty", "with another file"])
+def test_another_file_system_in_a_disks_place_does_not_bring_its_files_back(
+    project: Project, table: Sqlite, mounts: Mounts, successor: str
+) -> None:
+    put(project, **KEPT)
+    project.write("disk/a.json", lines(1))
+    mounts.bind("disk", "lake/d")
+    table.subscribe()
+    succeeds(project, "sync")
+    mounts.unmount("lake/d")
+    if successor == "empty":
+        mounts.tmpfs("lake/d")
+    else:
+        fails(project, "sync")
+        (mounts.tmpfs("lake/d") / "other.json").write_text(lines(2))
+    assert "d/" in fails(project, "sync")
+    assert table.files() == KEPT | {"d/a": [1]}
+
+
+def test_resume_accepts_an_unmount_only_once_it_has_been_reported(project: Project, table: Sqlite, disk: Disk) -> None:
+    succeeds(project, "sync")
+    order(project, "suspend")
+    disk.unmount()
+    assert "no longer mounted" in fails(project, "subscription", "resume", "sub")
+    assert table.files() == {"d/a": [1]}
+    order(project, "resume")
+    assert table.files() == {}
+
+
+def test_a_link_to_the_lake_that_is_pointed_elsewhere_is_noticed(project: Project, table: Sqlite) -> None:
+    put(project, a=[1])
+    project.write("green/a.json", lines(2))
+    lake = project.directory / "lake"
+    lake.symlink_to(lake.rename(project.directory / "blue"))
+    table.follow()
+    follows({"a": [1]}, table)
+    lake.unlink()
+    lake.symlink_to("green")
+    assert "now leads to" in fails(project, "sync")
+    lake.unlink()
+    lake.symlink_to("blue")
+    follows({"a": [1]}, table)
+
+
 def test_resume_accepts_the_loss_of_a_disk_mounted_under_the_agent(
     project: Project, table: Sqlite, mounts: Mounts
 ) -> None:

@@ -62,6 +62,10 @@ GREEDY = {
         "SELECT octet_length(max(CASE WHEN id >= 0 THEN repeat('x', 1000000) ELSE s END)) FROM many WHERE id < 2500",
         10**6,
     ),
+    "long_array_for_each_row": (
+        "SELECT count(*) FROM many WHERE id < 3000 AND (SELECT array_agg(id) FROM many)[id + 1] IS NOT NULL",
+        3000,
+    ),
     "lpad": ("SELECT octet_length(lpad(s, 250000000) || lpad(s, 250000001)) FROM one", 500_000_001),
     "replace": ("SELECT octet_length(replace(repeat(s, 30000), 'x', repeat(s, 30000))) FROM one", 9 * 10**8),
     "array_to_string": (

@@ -112,6 +112,24 @@ def test_refusals_add_up_when_files_come_a_few_at_a_time(project: Project, in_sq
     assert (in_sqlite.files(), in_sqlite.rejects()) == ({"a": [1]} | files, [])
 
 
+def test_files_that_cannot_even_be_rejected_show_as_a_problem_and_load_once_the_table_is_mended(
+    project: Project, in_sqlite: Sqlite
+) -> None:
+    load(in_sqlite, numbered(3, 1))
+    in_sqlite.sql(
+        f"CREATE TRIGGER refuse BEFORE DELETE ON {in_sqlite.table} BEGIN SELECT RAISE(ABORT, '{REFUSAL}'); END"
+    )
+    agent = project.serve()
+    put(project, **numbered(3, 2))
+    eventually(True, lambda: REFUSAL in (standing(project, "problem") or ""))
+    for _ in range(10):
+        assert REFUSAL in standing(project, "problem")
+    take_rows_again(in_sqlite)
+    eventually((numbered(3, 2), []), lambda: (in_sqlite.files(), in_sqlite.rejects()))
+    eventually(None, lambda: standing(project, "problem"))
+    assert "a-private-value" not in agent.log()
+
+
 def test_a_mass_reject_can_be_allowed_and_then_suspends_nothing(project: Project, table: Table) -> None:
     load(table, {"a": [1]})
     refuse_rows(table)

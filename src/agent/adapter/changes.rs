@@ -139,8 +139,7 @@ impl Adapter {
             .map_err(|error| Status::failed_precondition(format!("{error:#}")))?;
         let (inbox, run) = subscription.start();
         agent.send_events_to(&inbox, queue);
-        let order =
-            Order { command: None, allowed: Allowed { mass_delete: start.allow_mass_delete, mass_reject: false } };
+        let order = Order { command: None, allowed: Allowed::any_loss(start.allow_mass_delete) };
         let ended = AbortOnDropHandle::new(tokio::spawn(async move {
             tokio::select! {
                 // The order must be placed before the first listing.

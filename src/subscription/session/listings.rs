@@ -68,7 +68,8 @@ impl Session<'_> {
             ledger.extend(self.target.ledger_below(directory).await?);
         }
         let lake = self.runner.inbox.subscription.lake.clone();
-        Ok(AbortOnDropHandle::new(tokio::spawn(compare(lake, self.view.clone(), directories, ledger))))
+        let comparing = compare(lake, self.view.clone(), directories, ledger, self.runner.guard.directories());
+        Ok(AbortOnDropHandle::new(tokio::spawn(comparing)))
     }
 
     pub(super) fn end_full_listing(&mut self, listed: Result<Comparison, LakeError>) -> Result<(), Halt> {
@@ -81,7 +82,11 @@ impl Session<'_> {
                 return self.retry_later(&error, 0);
             }
         };
-        match self.runner.guard.judge(&comparison, &self.view).filter(|_| !self.runner.allowed.mass_delete) {
+        let is_allowed = |loss: &Loss| match self.runner.guard.is_new_unmount(loss) {
+            true => self.runner.allowed.new_unmount,
+            false => self.runner.allowed.mass_delete,
+        };
+        match self.runner.guard.judge(&comparison, &self.view).filter(|loss| !is_allowed(loss)) {
             Some(loss) if loss.is_certain() || !self.may_be_explained(comparison.missing().len()) => self.suspend(loss),
             Some(_) => self.list_again(GRACE),
             None => {

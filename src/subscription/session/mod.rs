@@ -133,7 +133,10 @@ impl<'a> Session<'a> {
         if self.ahead.is_none() {
             self.record_refusals().await?;
             self.start_listings().await?;
-            if self.has_listed && self.runner.marks().has_caught_up() && self.runner.refusals.is_empty() {
+            // While failed files are being tried again, their problem stays on show.
+            let is_retrying = self.runner.marks().is_searching() && self.runner.inbox.figures().problem.is_some();
+            if self.has_listed && self.runner.marks().has_caught_up() && self.runner.refusals.is_empty() && !is_retrying
+            {
                 let has_unread = self.runner.marks().unread() > 0;
                 self.runner.caught_up(has_unread.then_some(&self.last_failure));
             }
@@ -187,18 +190,20 @@ impl<'a> Session<'a> {
             return Err(error.clone().into());
         }
         let waiting = (files + self.runner.marks().unread()).min(100_000) as u32;
-        self.retry_after(PAUSE_PER_FILE * waiting, error.to_string());
+        self.retry_after(PAUSE_PER_FILE * waiting, error.to_string(), None);
         Ok(())
     }
 
-    /// The pause is on top of the usual one.
-    fn retry_after(&mut self, pause: Duration, failure: String) {
+    /// The pause is on top of the usual one. The target's answer may quote a value, and so is kept from the log.
+    fn retry_after(&mut self, pause: Duration, failure: String, answer: Option<String>) {
         if self.retry.is_none() {
             self.retry = Some(Instant::now() + self.backoff.next_pause() + pause);
-            if failure != self.last_failure {
+            if !self.last_failure.starts_with(&failure) {
                 tracing::warn!("{}: {failure}", self.runner.inbox.subscription.name);
-                self.last_failure = failure;
             }
+            self.last_failure =
+                answer.map_or(failure.clone(), |answer| format!("{failure}. The target says: {answer}"));
+            self.runner.has_unread(&self.last_failure);
         }
     }
 }

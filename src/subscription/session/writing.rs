@@ -14,7 +14,7 @@ use crate::extract::Fault;
 use crate::lake::MountPoints;
 use crate::read::{FileResult, ReadError};
 use crate::subscription::batch::{self, ReadBatch};
-use crate::subscription::marks::{Absence, Batch};
+use crate::subscription::marks::{Absence, Batch, Change};
 use crate::subscription::refusals::Refused;
 use crate::subscription::runner::Halt;
 use crate::target::{ChangeBatch, ChangedFile, FileChange, Ledger};
@@ -62,7 +62,7 @@ impl Session<'_> {
             (Halt::Refused(fault), [path]) => return self.hold_refusal(batch, path, fault).await,
             (Halt::NoRoom(problem), [path]) => {
                 self.runner.marks().finish(batch, &[path.clone()].into());
-                self.retry_after(started.elapsed() * PAUSE_AFTER_NO_ROOM, format!("{path}: {problem}"));
+                self.retry_after(started.elapsed() * PAUSE_AFTER_NO_ROOM, format!("{path}: {problem}"), None);
             }
             (Halt::Refused(_) | Halt::NoRoom(_), _) => self.runner.marks().halve(batch),
             (halt, _) => {
@@ -151,7 +151,9 @@ impl Session<'_> {
                 }
             },
         };
-        let waits = self.view.skips_bad_files && self.runner.inbox.subscription.events.is_some();
+        // If it waited, a table that was mended meanwhile would take the reject, and the file would lose its rows for nothing.
+        let waits =
+            self.view.skips_bad_files && self.runner.inbox.subscription.events.is_some() && !batch[0].was_unrecordable;
         let until = Instant::now() + if waits { WAIT_FOR_MORE_REFUSALS } else { Duration::ZERO };
         let answer = fault.value.clone().unwrap_or_default();
         let is_suspicious = is_new && !batch[0].is_table_sound && !self.runner.allowed.mass_reject;
@@ -171,15 +173,21 @@ impl Session<'_> {
         let mut groups = Vec::from_iter((!due.is_empty()).then_some(due));
         while let Some(mut group) = groups.pop() {
             match self.reject(&group).await {
-                Ok(()) => {}
+                Ok(()) => {
+                    // The table has changed its mind, so it may now take the file too.
+                    for Refused { path, .. } in group.into_iter().filter(|file| file.batch[0].was_unrecordable) {
+                        self.runner.marks().note(Change::Files(vec![path], Absence::Unexplained), None, Instant::now());
+                    }
+                }
                 Err(Halt::Refused(_)) if group.len() > 1 => groups.extend([group.split_off(group.len() / 2), group]),
-                Err(Halt::Refused(_)) => {
-                    let Refused { path, batch, .. } = group.remove(0);
+                Err(Halt::Refused(fault)) => {
+                    let Refused { path, mut batch, .. } = group.remove(0);
+                    batch[0].was_unrecordable = true;
                     let problem = format!(
-                        "the target refuses even to record {path} as a reject; rename the file, or check the table's triggers"
+                        "the target refuses even to record {path} as a reject; check the table's triggers and foreign keys, or rename the file"
                     );
                     self.runner.marks().finish(batch, &[path].into());
-                    self.retry_after(Duration::ZERO, problem);
+                    self.retry_after(Duration::ZERO, problem, fault.value);
                 }
                 Err(halt) => {
                     let left = groups.into_iter().chain([group]).flatten().flat_map(|refused| refused.batch);

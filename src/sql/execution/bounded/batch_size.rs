@@ -88,14 +88,16 @@ fn joined_afterwards(repartition: &Plan, partition: usize, context: Arc<TaskCont
     let outer = context.clone();
     let inlet = move |partition| Ok(input.execute(partition, outer.clone())?.boxed());
     let batches = execute(repartition, partition, &context, 1, Inlet(Box::new(inlet)))?;
-    Ok(stream::try_unfold(batches.fuse().boxed(), next_joined).boxed())
+    // A join asks for fewer where it will repeat wide rows.
+    let enough_rows = ENOUGH_ROWS.min(context.session_config().batch_size());
+    Ok(stream::try_unfold(batches.fuse().boxed(), move |batches| next_joined(batches, enough_rows)).boxed())
 }
 
-async fn next_joined(mut batches: Batches) -> Result<Option<(RecordBatch, Batches)>> {
+async fn next_joined(mut batches: Batches, enough_rows: usize) -> Result<Option<(RecordBatch, Batches)>> {
     let mut gathered = Vec::new();
     let mut rows = 0;
     let mut bytes = 0;
-    while rows < ENOUGH_ROWS
+    while rows < enough_rows
         && bytes < ENOUGH_BYTES
         && let Some(batch) = batches.try_next().await?
     {
