@@ -83,7 +83,7 @@ impl Governor {
     pub fn run_on<T>(&self, argument_bytes: &[usize], work: impl FnOnce() -> T) -> T {
         let own = LEAST_ROOM.max(self.query_memory / 2);
         let largest = argument_bytes.iter().copied().max().unwrap_or(0);
-        let room = (own + argument_bytes.iter().sum::<usize>()).min(own.saturating_mul(4).max(largest + largest / 4));
+        let room = (own + argument_bytes.iter().sum::<usize>()).min(own.saturating_mul(2).max(largest + largest / 4));
         let _outer = Outer(CURRENT.replace(Some(self.clone())), ROOM.replace(room.min(MOST_ROOM)));
         work()
     }

@@ -40,6 +40,9 @@ ORDINARY = {
     "doubling_chain_with_a_condition": (chain("SELECT id + id AS id FROM {0}", 40) + " WHERE id > 0", 2**40),
     "doubling_chain_of_conditions": (chain("SELECT id + id AS id FROM {0} WHERE id > 0", 40), 2**40),
     "joins_in_brackets": (nested("SELECT a.* FROM (({}) a CROSS JOIN one b)", 8, "SELECT id FROM one"), 1),
+    "joins": ("SELECT one.id FROM one" + "".join(f" JOIN one t{n} ON t{n}.id = one.id" for n in range(150)), 1),
+    "chain_of_groupings": (chain("SELECT id FROM {0} GROUP BY id", 80), 1),
+    "long_text": ("SELECT regexp_count(repeat('ab ', 100000) || 'a@b', '[[:alpha:]]{1,9}@[[:alpha:]]$') FROM one", 1),
     "in_list": (f"SELECT id FROM one WHERE id IN ({', '.join(map(str, range(5000)))})", 1),
 }
 # Written out naively, or parsed by trying each reading, these double at each level.
@@ -76,6 +79,7 @@ SLOW = {
     "window": "SELECT max(m) FROM (SELECT median(n) OVER (ORDER BY n) AS m FROM generate_series(1, 1000000) n) x",
     "logarithms": "SELECT max(ln(id + round(1.5, 900))) FROM many",
     "regular_expressions": "SELECT count(*) FROM many WHERE repeat(s, 300) ~ '(.{1,100}){1,20}y'",
+    "one_long_search": "SELECT repeat(s, 20000000) ~ '(.{1,100}){1,20}y' FROM one",
     "datafusion_function": "SELECT max(levenshtein(repeat(s, 200), repeat('y', 1000))) FROM many",
     "constant": "SELECT levenshtein(repeat('x', 200000), repeat('y', 200000))",
     "like": "SELECT repeat(s, 400000) LIKE '%' || repeat(s, 200000) || '_y%' FROM one",

@@ -2,6 +2,7 @@
 
 mod barrier;
 mod bounded;
+mod cooperative;
 mod join;
 mod memory;
 pub mod optimizer;

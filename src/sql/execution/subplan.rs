@@ -11,8 +11,6 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::{Expr, LogicalPlan, TableType};
-use datafusion::physical_plan::coop::make_cooperative;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::stream::{self, BoxStream};
@@ -21,6 +19,7 @@ use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 
 use super::bounded::bound_batches;
+use super::cooperative::cooperative;
 use super::share::plan_apart;
 use super::{Run, barrier};
 use crate::cells::conformed;
@@ -184,6 +183,6 @@ impl<F: Fn(Arc<TaskContext>) -> Batches + Send + Sync> PartitionStream for Opene
     }
 
     fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
-        make_cooperative(Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), (self.open)(context))))
+        cooperative(self.schema.clone(), (self.open)(context))
     }
 }

@@ -17,8 +17,6 @@ use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::window::{StandardWindowExpr, WindowExpr};
-use datafusion::physical_plan::coop::make_cooperative;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::unnest::UnnestExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec, WindowUDFExpr};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
@@ -28,6 +26,7 @@ use futures::stream::BoxStream;
 pub use batch_size::bound_batches;
 pub use metered::metered;
 
+use super::cooperative::cooperative;
 use super::size::widest_row;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -126,6 +125,6 @@ impl ExecutionPlan for BoundedExec {
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let batches = (self.execute)(&self.input, partition, context)?;
-        Ok(make_cooperative(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches))))
+        Ok(cooperative(self.schema(), batches))
     }
 }

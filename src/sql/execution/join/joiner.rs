@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::task::{Context, Poll, Waker};
 
 use arrow::array::{RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
 use arrow::compute::take_record_batch;
@@ -13,11 +12,9 @@ use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::ScalarFunctionExpr;
 use datafusion::physical_expr::expressions::lit;
-use datafusion::physical_plan::coop::make_cooperative;
 use datafusion::physical_plan::joins::PartitionMode;
 use datafusion::physical_plan::joins::utils::JoinFilter;
 use datafusion::physical_plan::repartition::RepartitionExec;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{Partitioning, execute_stream};
 use futures::future::{select_all, try_join};
 use futures::stream::{self, BoxStream};
@@ -28,6 +25,7 @@ use super::{Condition, Plan, Side};
 use crate::read::Spool;
 use crate::sql::execution::Run;
 use crate::sql::execution::bounded::bound_batches;
+use crate::sql::execution::cooperative::{cooperative, spend_part_of_turn};
 use crate::sql::execution::memory::Held;
 use crate::sql::execution::size::{batch_rows, bytes_of, slices, widest_row};
 use crate::sql::execution::subplan::stream_as_plan;
@@ -166,7 +164,7 @@ impl Joiner {
             governor.check()?;
             batch
         });
-        make_cooperative(Box::pin(RecordBatchStreamAdapter::new(output, batches)))
+        cooperative(output, batches.boxed())
     }
 
     /// Reads from the side that has given less, until one has ended within the budget or both are beyond it.
@@ -325,9 +323,7 @@ fn padded(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
 fn interruptible(filter: &JoinFilter, governor: Governor) -> Result<JoinFilter> {
     let check = closure("while_wanted", DataType::Boolean, move |verdicts| {
         // This uses up the task's turn, so that it lets go before its next batch.
-        if let Poll::Ready(work) = tokio::task::coop::poll_proceed(&mut Context::from_waker(Waker::noop())) {
-            work.made_progress();
-        }
+        spend_part_of_turn();
         governor.check()?;
         Ok(verdicts[0].clone())
     });

@@ -26,7 +26,7 @@ fn without_global<'a>(flags: &'a str, function: &str) -> Computed<&'a str> {
 }
 
 fn is_match(text: &str, pattern: &str, flags: &str, is_ascii: bool) -> Computed<bool> {
-    with_regex(pattern, flags, is_ascii, |regex| Ok(regex.is_match(text)))
+    with_regex(pattern, flags, is_ascii, |regex| regex.is_match(text))
 }
 
 /// The groups of the first `most` matches, from the character at `start` on.
@@ -37,6 +37,7 @@ fn find_all(text: &str, pattern: &str, flags: &str, is_ascii: bool, start: i32, 
     with_regex(pattern, flags, is_ascii, |regex| {
         let mut found = Vec::new();
         for groups in regex.matches(text, super::text::offset(text, skipped)).take(most) {
+            let groups = groups?;
             governor::check()?;
             governor::check_size(found.len() * (32 + 32 * groups.len()))?;
             found.push(groups);

@@ -1,21 +1,26 @@
 //! Finds the match that PostgreSQL would: of those that begin first the longest or, if the pattern's first quantifier is
 //! lazy, the shortest. Rust's own rule, the first alternative that fits, gives the same start but not always the same end.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::ops::Range;
 
+use regex_automata::hybrid::dfa::DFA;
 use regex_automata::meta;
 use regex_automata::nfa::thompson::pikevm::PikeVM;
 use regex_automata::{Anchored, Input, MatchKind};
 
 use super::translate::{invalid, translate};
 use crate::sql::error::Computed;
+use crate::sql::governor;
 
 /// The whole match, and then each group that took part.
 pub type Groups = Vec<Option<Range<usize>>>;
 
 /// For each thread.
 const MOST_KEPT: usize = 32;
+/// A search can take a step for each byte and each state of its pattern. So many may take a second.
+const MANY_STEPS: usize = 1 << 27;
+const CHECKED_EVERY_BYTES: usize = 256;
 
 pub struct Regex {
     first: meta::Regex,
@@ -23,6 +28,8 @@ pub struct Regex {
     all: PikeVM,
     cache: RefCell<regex_automata::nfa::thompson::pikevm::Cache>,
     prefers_shortest: bool,
+    /// For long texts. `None` if the pattern is too large for one.
+    stepper: OnceCell<Option<(DFA, RefCell<regex_automata::hybrid::dfa::Cache>)>>,
 }
 
 impl Regex {
@@ -32,11 +39,46 @@ impl Regex {
         let first = meta::Regex::new(&translated.pattern).map_err(|_| rejected())?;
         let all = PikeVM::builder().configure(PikeVM::config().match_kind(MatchKind::All)).build(&translated.pattern);
         let all = all.map_err(|_| rejected())?;
-        Ok(Self { first, cache: all.create_cache().into(), all, prefers_shortest: translated.prefers_shortest })
+        Ok(Self {
+            first,
+            cache: all.create_cache().into(),
+            all,
+            prefers_shortest: translated.prefers_shortest,
+            stepper: OnceCell::new(),
+        })
     }
 
-    pub fn is_match(&self, text: &str) -> bool {
-        self.first.is_match(text)
+    pub fn is_match(&self, text: &str) -> Computed<bool> {
+        Ok(self.has_match_if_long(text, 0)?.unwrap_or_else(|| self.first.is_match(text)))
+    }
+
+    /// The library's searches cannot be stopped, so a long one is made here, a byte at a time. `None` if it is short, or
+    /// cannot be made in this way.
+    fn has_match_if_long(&self, text: &str, from: usize) -> Computed<Option<bool>> {
+        let nfa = self.all.get_nfa();
+        if (text.len() - from).saturating_mul(nfa.states().len()) < MANY_STEPS {
+            return Ok(None);
+        }
+        let stepper = self.stepper.get_or_init(|| {
+            let config = DFA::config().unicode_word_boundary(true).skip_cache_capacity_check(true);
+            let dfa = DFA::builder().configure(config).build_from_nfa(nfa.clone()).ok()?;
+            let cache = dfa.create_cache().into();
+            Some((dfa, cache))
+        });
+        let Some((dfa, cache)) = stepper else { return Ok(None) };
+        let cache = &mut *cache.borrow_mut();
+        let Ok(mut state) = dfa.start_state_forward(cache, &Input::new(text).range(from..)) else { return Ok(None) };
+        for bytes in text.as_bytes()[from..].chunks(CHECKED_EVERY_BYTES) {
+            governor::check()?;
+            for byte in bytes {
+                match dfa.next_state(cache, state, *byte) {
+                    Ok(next) if next.is_match() || next.is_dead() => return Ok(Some(next.is_match())),
+                    Ok(next) if !next.is_quit() => state = next,
+                    _ => return Ok(None),
+                }
+            }
+        }
+        Ok(dfa.next_eoi_state(cache, state).ok().map(|end| end.is_match()))
     }
 
     fn find(&self, text: &str, from: usize) -> Option<Groups> {
@@ -48,14 +90,18 @@ impl Regex {
     }
 
     /// After an empty match the search goes on one character later.
-    pub fn matches(&self, text: &str, from: usize) -> impl Iterator<Item = Groups> {
+    pub fn matches(&self, text: &str, from: usize) -> impl Iterator<Item = Computed<Groups>> {
         let mut from = Some(from);
         std::iter::from_fn(move || {
-            let groups = self.find(text, from?)?;
+            let groups = match self.has_match_if_long(text, from?) {
+                Ok(Some(false)) => return None,
+                Ok(_) => self.find(text, from?)?,
+                Err(stopped) => return Some(Err(stopped)),
+            };
             let whole = groups[0].clone()?;
             let step = if whole.is_empty() { text[whole.end..].chars().next().map(char::len_utf8) } else { Some(0) };
             from = step.map(|step| whole.end + step);
-            Some(groups)
+            Some(Ok(groups))
         })
     }
 }
