@@ -18,63 +18,87 @@ const ONE_UNEXPLAINED_IN: usize = 1000;
 const WITNESSES: usize = 4;
 const LOOK_FOR_WITNESSES_EVERY: Duration = Duration::from_secs(2);
 
+/// Each but the last is of one of the lake's directories, which has gone as a whole. The root is `""`.
 #[derive(Debug, Clone)]
 enum Cause {
-    Unmounted(PathBuf),
-    Empty,
+    Unmounted {
+        point: PathBuf,
+        directory: String,
+    },
+    Empty(String),
     /// It was unmounted or empty, and most of its files are not back.
-    StillMissing,
+    StillMissing(String),
     MassDelete {
         missing: usize,
         known: usize,
     },
 }
 
-/// Files that are missing, and whose rows are kept.
-#[derive(Clone)]
-pub struct Loss {
-    cause: Cause,
-    /// The directory, if it has gone as a whole. The root is `""`.
-    directory: Option<String>,
-    /// A few of them, whose return is a reason to list again.
-    pub witnesses: Vec<String>,
-}
-
-impl Loss {
-    fn new<'a>(cause: Cause, directory: Option<&str>, missing: impl Iterator<Item = &'a str>) -> Self {
-        Self {
-            cause,
-            directory: directory.map(str::to_owned),
-            witnesses: missing.take(WITNESSES).map(str::to_owned).collect(),
+impl Cause {
+    fn directory(&self) -> Option<&str> {
+        match self {
+            Self::Unmounted { directory, .. } | Self::Empty(directory) | Self::StillMissing(directory) => {
+                Some(directory)
+            }
+            Self::MassDelete { .. } => None,
         }
     }
 
-    /// Whether no event could explain it.
-    pub fn is_certain(&self) -> bool {
-        matches!(self.cause, Cause::Unmounted(_))
-    }
-
-    pub fn explain(&self, subscription: &str) -> String {
-        let directory = self.directory.as_deref().unwrap_or_default();
-        let cause = match &self.cause {
-            Cause::Unmounted(point) => format!("{} is no longer mounted; mount it again", point.display()),
-            Cause::Empty if directory.is_empty() => {
+    fn explain(&self) -> String {
+        match self {
+            Self::Unmounted { point, .. } => format!("{} is no longer mounted; mount it again", point.display()),
+            Self::Empty(directory) if directory.is_empty() => {
                 "the lake has turned up with no file at all; check its path and its mounts".into()
             }
-            Cause::Empty => format!("the mount point {directory} has turned up empty; check what is mounted there"),
-            Cause::StillMissing => {
+            Self::Empty(directory) => {
+                format!("the mount point {directory} has turned up empty; check what is mounted there")
+            }
+            Self::StillMissing(directory) => {
                 let place = if directory.is_empty() { "the lake" } else { directory };
                 format!("most files of {place} are still missing; check its path and its mounts")
             }
-            Cause::MassDelete { missing, known } => {
+            Self::MassDelete { missing, known } => {
                 format!(
                     "the lake's listing would remove {missing} of the table's {known} files; check the lake and the view"
                 )
             }
-        };
+        }
+    }
+}
+
+/// Files that are missing, and whose rows are kept.
+#[derive(Clone, Default)]
+pub struct Loss {
+    causes: Vec<Cause>,
+    /// A few of the files for each cause. Their return is a reason to list again.
+    pub witnesses: Vec<String>,
+}
+
+impl Loss {
+    fn add<'a>(&mut self, cause: Cause, missing: impl Iterator<Item = &'a str>) {
+        self.causes.push(cause);
+        self.witnesses.extend(missing.take(WITNESSES).map(str::to_owned));
+    }
+
+    fn if_any(self) -> Option<Self> {
+        (!self.causes.is_empty()).then_some(self)
+    }
+
+    fn unmounted_directories(&self) -> impl Iterator<Item = &str> {
+        self.causes.iter().filter(|cause| matches!(cause, Cause::Unmounted { .. })).filter_map(Cause::directory)
+    }
+
+    /// Whether no event could explain it.
+    pub fn is_certain(&self) -> bool {
+        self.unmounted_directories().next().is_some()
+    }
+
+    pub fn explain(&self, subscription: &str) -> String {
+        let causes: Vec<String> = self.causes.iter().map(Cause::explain).collect();
         format!(
-            "{cause}. The rows are kept until the files are back; if they are gone for good, run \
-             `lakeview subscription resume {subscription}` or `lakeview sync --allow-mass-delete`"
+            "{}. The rows are kept until the files are back; if they are gone for good, run \
+             `lakeview subscription resume {subscription}` or `lakeview sync --allow-mass-delete`",
+            causes.join(". Also, ")
         )
     }
 }
@@ -102,14 +126,12 @@ impl LossGuard {
     }
 
     pub fn suspend(&mut self, loss: Loss) {
-        if let Some(directory) = &loss.directory {
-            self.last_seen.note_lost(directory);
-        }
+        loss.causes.iter().filter_map(Cause::directory).for_each(|directory| self.last_seen.note_lost(directory));
         self.loss = Some(loss);
     }
 
-    pub fn is_new_unmount(&self, loss: &Loss) -> bool {
-        loss.is_certain() && loss.directory.as_ref().is_some_and(|directory| !self.last_seen.is_lost(directory))
+    pub fn has_new_unmount(&self, loss: &Loss) -> bool {
+        loss.unmounted_directories().any(|directory| !self.last_seen.is_lost(directory))
     }
 
     /// Those of which `judge` needs tallies.
@@ -130,39 +152,37 @@ impl LossGuard {
 
     /// `None` if a full listing's missing files may go.
     pub fn judge(&self, listing: &Comparison, view: &View) -> Option<Loss> {
-        let missing = listing.missing().len();
-        let known = listing.known;
-        if let Some(loss) = self.unmounted(&self.last_seen.throughout_listing(), listing.missing()) {
-            return Some(loss);
-        }
-        let wanted = listing.missing().filter(|path| view.files.takes(path));
-        let lost_whole = listing.tallies.iter().find_map(|Tally { directory, known, listed }| {
+        let mut loss = self.unmounted(&self.last_seen.throughout_listing(), listing.missing()).unwrap_or_default();
+        let unmounted: Vec<String> = loss.unmounted_directories().map(str::to_owned).collect();
+        let others = listing.missing().filter(|path| !unmounted.iter().any(|directory| path.starts_with(directory)));
+        let wanted = others.clone().filter(|path| view.files.takes(path));
+        for Tally { directory, known, listed } in &listing.tallies {
             let below = wanted.clone().filter(|path| path.starts_with(directory));
             let is_empty = if directory.is_empty() { listing.is_lake_empty } else { *listed == 0 };
-            let cause = if is_empty && below.clone().next().is_some() {
-                Cause::Empty
+            if is_empty && below.clone().next().is_some() {
+                loss.add(Cause::Empty(directory.clone()), below);
             } else if self.last_seen.is_lost(directory) && below.clone().count() * 2 > *known {
                 // A stray new file, or another disk in its place, is no sign that the files are back.
-                Cause::StillMissing
-            } else {
-                return None;
-            };
-            Some(Loss::new(cause, Some(directory), below))
-        });
-        if is_mass_delete(missing, known) {
-            let directory = lost_whole.and_then(|loss| loss.directory);
-            return Some(Loss::new(Cause::MassDelete { missing, known }, directory.as_deref(), wanted));
+                loss.add(Cause::StillMissing(directory.clone()), below);
+            }
         }
-        lost_whole
+        let missing = others.count();
+        if is_mass_delete(missing, listing.known) {
+            loss.add(Cause::MassDelete { missing, known: listing.known }, wanted);
+        }
+        loss.if_any()
     }
 
     /// `mounted` is what was mounted when these files were found missing.
     pub fn unmounted<'a>(&self, mounted: &MountPoints, missing: impl Iterator<Item = &'a str> + Clone) -> Option<Loss> {
-        self.last_seen.lacking_in(mounted).find_map(|(point, directory)| {
-            let below = missing.clone().filter(|path| path.starts_with(&directory));
-            Some(Loss::new(Cause::Unmounted(point.to_owned()), Some(&directory), below))
-                .filter(|loss| !loss.witnesses.is_empty())
-        })
+        let mut loss = Loss::default();
+        for (point, directory) in self.last_seen.lacking_in(mounted) {
+            let mut below = missing.clone().filter(|path| path.starts_with(&directory)).peekable();
+            if below.peek().is_some() {
+                loss.add(Cause::Unmounted { point: point.to_owned(), directory: directory.clone() }, below);
+            }
+        }
+        loss.if_any()
     }
 
     /// Whether so many files may go without a listing, which for a large table is dear. It must not be the start of a mass

@@ -238,6 +238,24 @@ def test_another_file_system_in_a_disks_place_does_not_bring_its_files_back(
     assert table.files() == KEPT | {"d/a": [1]}
 
 
+def test_each_of_two_unmounted_disks_is_reported_and_waited_for(
+    project: Project, table: Sqlite, mounts: Mounts
+) -> None:
+    for disk in ("east", "west"):
+        project.write(f"{disk}/a.json", lines(1))
+        mounts.bind(disk, f"lake/{disk}")
+    table.subscribe()
+    succeeds(project, "sync")
+    mounts.unmount("lake/east")
+    mounts.unmount("lake/west")
+    said = fails(project, "sync")
+    assert "east is no longer mounted" in said and "west is no longer mounted" in said
+    mounts.bind("east", "lake/east")
+    (mounts.tmpfs("lake/west") / "other.json").write_text(lines(2))
+    assert "west/" in fails(project, "sync")
+    assert table.files() == {"east/a": [1], "west/a": [1]}
+
+
 def test_resume_accepts_an_unmount_only_once_it_has_been_reported(project: Project, table: Sqlite, disk: Disk) -> None:
     succeeds(project, "sync")
     order(project, "suspend")

@@ -111,9 +111,9 @@ def write_items(project: Project, documents: int = 1, onerror: str = "fail") -> 
     project.write("lake/small.json", f"{document}\n" * documents)
 
 
-def outcome_of(project: Project, sql: str) -> Outcome:
+def outcome_of(project: Project, sql: str, megabytes: int = MEGABYTES) -> Outcome:
     agent = serve(project)
-    with bounded(agent, MEGABYTES), agent.connect(ANN) as connection:
+    with bounded(agent, megabytes), agent.connect(ANN) as connection:
         outcome = run(connection, sql)
         assert run(connection, "SELECT id FROM one").rows == [("1",)]
     return outcome
@@ -129,8 +129,24 @@ def test_a_greedy_query_is_answered_or_refused_in_bounded_memory(project: Projec
 @pytest.mark.parametrize("ending", ["ORDER BY s, _row OFFSET 14999", "GROUP BY s, _row HAVING max(_row) = 14999"])
 def test_wide_rows_are_sorted_and_grouped_in_bounded_memory(project: Project, ending: str) -> None:
     write_items(project)
-    outcome = outcome_of(project, f"SELECT _row, octet_length(s) FROM item {ending}")
-    assert outcome.state == OUT_OF_MEMORY or outcome.rows == [("14999", "40000")], outcome
+    # The rows come to 600 MB, and each core holds a few batches of them.
+    outcome = outcome_of(project, f"SELECT _row, octet_length(s) FROM item {ending}", megabytes=500)
+    assert outcome.rows == [("14999", "40000")], outcome
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "last_value(v) OVER (ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)",
+        "nth_value(v, 2) OVER ()",
+        "min(v) OVER (ORDER BY s)",
+        "min(v) OVER (PARTITION BY id / 1000)",
+    ],
+)
+def test_a_long_value_that_a_window_does_not_repeat_counts_once(project: Project, call: str) -> None:
+    rows = "SELECT id, s, CASE WHEN id = 1500 THEN repeat(s, 100000) ELSE 'a' END AS v FROM many"
+    outcome = outcome_of(project, f"SELECT max(w), count(*) FROM (SELECT {call} AS w FROM ({rows}) x) y")
+    assert outcome.rows == [("a", "20000")], outcome
 
 
 def test_an_aggregate_over_a_whole_partition_is_answered_in_bounded_memory(project: Project) -> None:

@@ -219,7 +219,7 @@ impl Binder<'_> {
         }
         let hint = function.name().to_owned();
         if let Some(window) = &site.window {
-            let metered = crate::sql::execution::metered(&function);
+            let metered = crate::sql::execution::metered(&function, window.is_whole_partition());
             let mut filter = site.filter.clone();
             // Such a window can spill only without a filter, and its aggregate passes over NULLs.
             if let Some(filter) = filter.take_if(|_| metered.is_none() && window.is_whole_partition()) {

@@ -82,7 +82,7 @@ impl Session<'_> {
                 return self.retry_later(&error, 0);
             }
         };
-        let is_allowed = |loss: &Loss| match self.runner.guard.is_new_unmount(loss) {
+        let is_allowed = |loss: &Loss| match self.runner.guard.has_new_unmount(loss) {
             true => self.runner.allowed.new_unmount,
             false => self.runner.allowed.mass_delete,
         };

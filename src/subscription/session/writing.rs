@@ -104,6 +104,8 @@ impl Session<'_> {
         let owned = |paths: HashSet<&String>| paths.into_iter().cloned().collect();
         if let Some(loss) = self.runner.guard.unmounted(mounts, gone.iter().map(|path| path.as_str())) {
             self.suspend(loss);
+            // Other disks may have gone with it.
+            self.list_again(GRACE);
             return Ok(owned(gone));
         } else if self.runner.guard.loss().is_some() {
             // These events may be all that the suspension waits for.

@@ -23,9 +23,12 @@ thread_local! {
 }
 
 /// `None` if the aggregate needs no meter.
-pub fn metered(function: &Arc<AggregateUDF>) -> Option<Arc<AggregateUDF>> {
+pub fn metered(function: &Arc<AggregateUDF>, is_whole_partition: bool) -> Option<Arc<AggregateUDF>> {
     let name = format!("metered_{}", function.name());
-    (!PLAIN_AGGREGATES.contains(&function.name())).then(|| Arc::new(Metered { name, inner: function.clone() }.into()))
+    // These may give one long value for every row. For a whole partition, `partitions` sees to that.
+    let may_repeat = ["min", "max"].contains(&function.name()) && !is_whole_partition;
+    (may_repeat || !PLAIN_AGGREGATES.contains(&function.name()))
+        .then(|| Arc::new(Metered { name, inner: function.clone() }.into()))
 }
 
 /// Runs window functions on one batch. Each value that an aggregate gives stands for so many rows.

@@ -5,6 +5,7 @@
 mod batch_size;
 mod metered;
 mod partitions;
+mod repeats;
 mod sliding;
 mod unnest;
 
@@ -16,9 +17,8 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr::window::{StandardWindowExpr, WindowExpr};
 use datafusion::physical_plan::unnest::UnnestExec;
-use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec, WindowUDFExpr};
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::StreamExt;
 use futures::stream::BoxStream;
@@ -27,7 +27,6 @@ pub use batch_size::bound_batches;
 pub use metered::metered;
 
 use super::cooperative::cooperative;
-use super::size::widest_row;
 
 type Plan = Arc<dyn ExecutionPlan>;
 type Batches = BoxStream<'static, Result<RecordBatch>>;
@@ -59,24 +58,6 @@ fn within_memory(plan: &Plan, partition: usize, context: Arc<TaskContext>) -> Re
     } else {
         Ok(plan.execute(partition, context)?.boxed())
     }
-}
-
-/// The function, if the call is of `lag` or `lead`.
-fn as_shift(call: &Arc<dyn WindowExpr>) -> Option<&WindowUDFExpr> {
-    let standard = call.as_any().downcast_ref::<StandardWindowExpr>()?;
-    let function = standard.get_standard_func_expr().as_any().downcast_ref::<WindowUDFExpr>()?;
-    ["lag", "lead"].contains(&function.fun().name()).then_some(function)
-}
-
-/// A call such as `first_value` or `max` may give one row's value for every row. This is the most that those take for a row.
-fn repeated_width(calls: &[Arc<dyn WindowExpr>], rows: &RecordBatch) -> Result<usize> {
-    let mut width = 0;
-    for call in calls.iter().filter(|call| as_shift(call).is_none()) {
-        if !call.field()?.data_type().is_primitive() {
-            width += widest_row(call.evaluate_args(rows)?.first());
-        }
-    }
-    Ok(width)
 }
 
 impl fmt::Debug for BoundedExec {

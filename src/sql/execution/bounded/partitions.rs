@@ -12,14 +12,14 @@ use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::logical_expr::Accumulator;
-use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
-use datafusion::physical_expr::window::{PlainAggregateWindowExpr, WindowExpr};
+use datafusion::physical_expr::window::WindowExpr;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::windows::WindowAggExec;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::metered::{PLAIN_AGGREGATES, count_values};
-use super::{Batches, repeated_width};
+use super::Batches;
+use super::metered::count_values;
+use super::repeats::{bytes_for_partition, most_for_a_row, plain_whole_aggregate, whole_aggregate};
 use crate::read::Spool;
 use crate::sql::SqlError;
 use crate::sql::error::OUT_OF_MEMORY;
@@ -52,13 +52,6 @@ pub fn execute(window: &WindowAggExec, partition: usize, context: Arc<TaskContex
         Result::<_>::Ok(stream::iter(rows))
     });
     Ok(results.try_flatten().boxed())
-}
-
-/// The aggregate, if the call gives one value for all of a partition's rows.
-fn whole_aggregate(call: &Arc<dyn WindowExpr>) -> Option<&AggregateFunctionExpr> {
-    let frame = call.get_window_frame();
-    let aggregate = call.as_any().downcast_ref::<PlainAggregateWindowExpr>()?.get_aggregate_expr();
-    (frame.start_bound.is_unbounded() && frame.end_bound.is_unbounded()).then_some(aggregate)
 }
 
 struct Windows {
@@ -103,11 +96,8 @@ impl Windows {
     }
 
     fn start_partition(&self) -> Result<Partition> {
-        let is_plain = |aggregate: &&AggregateFunctionExpr| {
-            PLAIN_AGGREGATES.contains(&aggregate.fun().name()) && !aggregate.is_distinct()
-        };
         // The binder leaves these no FILTER.
-        let aggregates: Option<Vec<_>> = self.calls.iter().map(|call| whole_aggregate(call).filter(is_plain)).collect();
+        let aggregates: Option<Vec<_>> = self.calls.iter().map(plain_whole_aggregate).collect();
         let Some(aggregates) = aggregates else {
             let memory = MemoryConsumer::new("window").register(self.context.memory_pool());
             return Ok(Partition::InMemory { batches: Vec::new(), memory });
@@ -151,7 +141,7 @@ impl Windows {
     /// `partitions` are those that the rows consist of.
     fn evaluate(&self, rows: RecordBatch, partitions: Vec<RecordBatch>) -> Result<Rows> {
         let results = Results {
-            may_be_large: rows.num_rows() * repeated_width(&self.calls, &rows)? > BATCH_BYTES,
+            repeated_width: most_for_a_row(&self.calls, &rows)?,
             calls: self.calls.clone(),
             schema: self.schema.clone(),
             governor: self.run.governor.clone(),
@@ -177,8 +167,8 @@ struct Results {
     /// Those of the partitions that are left.
     rows: RecordBatch,
     partitions: std::vec::IntoIter<RecordBatch>,
-    /// Whether the rows have a value so wide that repeating it could take much memory.
-    may_be_large: bool,
+    /// The most that a row's results take where they repeat another row's value.
+    repeated_width: usize,
 }
 
 impl Results {
@@ -190,8 +180,8 @@ impl Results {
             && let Some(partition) = self.partitions.next()
         {
             self.governor.check()?;
-            if self.may_be_large {
-                let most = partition.num_rows() * repeated_width(&self.calls, &partition)?;
+            if partition.num_rows() * self.repeated_width > 4 * BATCH_BYTES {
+                let most = self.calls.iter().map(|call| bytes_for_partition(call, &partition)).sum::<Result<_>>()?;
                 self.governor.run_on(&[bytes_of(&partition)], || governor::check_size(most))?;
             }
             for (call, parts) in self.calls.iter().zip(&mut columns) {
@@ -228,7 +218,7 @@ impl Partition {
         match self {
             Self::InMemory { batches, memory } => {
                 // The rows are copied into one batch, and an aggregate gathers a value for each.
-                let gathered = calls.iter().filter(|call| call.expressions().iter().next().is_some()).count();
+                let gathered = calls.iter().filter(|call| !call.expressions().is_empty()).count();
                 memory.try_grow(2 * bytes_of(&rows) + rows.num_rows() * (8 * calls.len() + 48 * gathered.min(1)))?;
                 batches.push(rows);
             }

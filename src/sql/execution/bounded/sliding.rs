@@ -20,7 +20,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
 use super::metered::{count_values, restart_count};
-use super::{Batches, BoundedExec, as_shift, repeated_width};
+use super::repeats::{as_function, most_for_a_row};
+use super::{Batches, BoundedExec};
 use crate::sql::execution::Run;
 use crate::sql::execution::size::{batch_rows, bytes_of, slices};
 
@@ -54,7 +55,7 @@ impl Gauge {
 /// The frame of the rows that a call holds on to, if they may be many.
 fn long_reach(call: &Arc<dyn WindowExpr>) -> Option<WindowFrame> {
     let frame = call.get_window_frame();
-    let (units, offset) = match (as_shift(call), &frame.start_bound) {
+    let (units, offset) = match (as_function(call, &["lag", "lead"]), &frame.start_bound) {
         (Some(function), _) => match function.args().get(1)?.downcast_ref::<Literal>()?.value() {
             ScalarValue::Int64(Some(rows)) => (WindowFrameUnits::Rows, ScalarValue::UInt64(Some(rows.unsigned_abs()))),
             _ => return None,
@@ -78,7 +79,7 @@ pub fn execute(window: &BoundedWindowAggExec, partition: usize, context: Arc<Tas
         let in_slices = move |batch: Result<RecordBatch>| {
             let batch = batch?;
             let mut gauge = gauge.lock();
-            gauge.repeated_width = gauge.repeated_width.max(repeated_width(&calls, &batch)?);
+            gauge.repeated_width = gauge.repeated_width.max(most_for_a_row(&calls, &batch)?);
             Result::<_>::Ok(stream::iter(slices(batch, batch_rows(gauge.repeated_width)).map(Ok)))
         };
         let gauge = inlet.clone();
