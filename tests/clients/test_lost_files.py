@@ -386,6 +386,20 @@ def test_files_that_go_between_a_listing_and_their_reading_keep_their_rows(
     is_suspended_with(MANY | KEPT, table)
 
 
+def test_events_do_not_wait_for_a_slow_listing_that_is_to_judge_a_loss(table: Sqlite, azure: AzureLake) -> None:
+    files = {f"f{number}": [number] for number in range(1001)}
+    azure.follow(files)
+    with azure.storage.holding("lake/") as listings:
+        azure.delete({"f0": []})
+        azure.broker.send("q", azure.events.created("lake/f0.json"))
+        eventually(True, lambda: bool(listings))
+        azure.put(KEPT)
+        azure.broker.send("q", azure.events.created("lake/kept.json"))
+        eventually(files | KEPT, table.files)
+    del files["f0"]
+    follows(files | KEPT, table)
+
+
 def test_a_small_loss_is_followed_with_no_removal_event(table: Sqlite, azure: AzureLake) -> None:
     azure.follow(FEW | KEPT)
     azure.delete({"a": []})

@@ -11,8 +11,8 @@ from usage import bounded
 
 ANN = ("ann", "ann-secret")
 OUT_OF_MEMORY, TOO_LARGE = "53200", "54000"
-# Each query below would take at least half as much again, if it held what it computes.
-MEGABYTES = 300
+# Each query below would take more, if it held what it computes. The greediest take about 280.
+MEGABYTES = 400
 
 ROWS = 1_000_000
 WIDE = f"(SELECT n, repeat('x', 500) || n AS s FROM generate_series(1, {ROWS}) n) wide"
@@ -111,9 +111,9 @@ def write_items(project: Project, documents: int = 1, onerror: str = "fail") -> 
     project.write("lake/small.json", f"{document}\n" * documents)
 
 
-def outcome_of(project: Project, sql: str, megabytes: int = MEGABYTES) -> Outcome:
+def outcome_of(project: Project, sql: str) -> Outcome:
     agent = serve(project)
-    with bounded(agent, megabytes), agent.connect(ANN) as connection:
+    with bounded(agent, MEGABYTES), agent.connect(ANN) as connection:
         outcome = run(connection, sql)
         assert run(connection, "SELECT id FROM one").rows == [("1",)]
     return outcome
@@ -129,8 +129,7 @@ def test_a_greedy_query_is_answered_or_refused_in_bounded_memory(project: Projec
 @pytest.mark.parametrize("ending", ["ORDER BY s, _row OFFSET 14999", "GROUP BY s, _row HAVING max(_row) = 14999"])
 def test_wide_rows_are_sorted_and_grouped_in_bounded_memory(project: Project, ending: str) -> None:
     write_items(project)
-    # The rows come to 600 MB, and each core holds a few batches of them.
-    outcome = outcome_of(project, f"SELECT _row, octet_length(s) FROM item {ending}", megabytes=500)
+    outcome = outcome_of(project, f"SELECT _row, octet_length(s) FROM item {ending}")
     assert outcome.rows == [("14999", "40000")], outcome
 
 

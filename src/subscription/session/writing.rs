@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use tokio::task::block_in_place;
+use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::listings::GRACE;
@@ -23,6 +24,8 @@ use crate::target::{ChangeBatch, ChangedFile, FileChange, Ledger};
 const PAUSE_AFTER_NO_ROOM: u32 = 10;
 /// Where a reject loses its rows, its refusal waits so long for others, which would show that the table is at fault.
 const WAIT_FOR_MORE_REFUSALS: Duration = Duration::from_secs(1);
+/// Events wait meanwhile, so a lake that is slow to list is left to the full listing.
+const LOOK_FOR_ANY_FILE: Duration = Duration::from_millis(500);
 
 pub type Reading = AbortOnDropHandle<Result<ReadBatch, ReadError>>;
 
@@ -120,7 +123,7 @@ impl Session<'_> {
         let unread = self.runner.marks().backlog().0 + self.ahead.as_ref().map_or(0, |(batch, _)| batch.len());
         let known = self.runner.inbox.figures().files as usize;
         if self.runner.guard.admits_unexplained(gone.len(), unread, known)
-            && !self.runner.inbox.subscription.lake.may_be_empty().await
+            && timeout(LOOK_FOR_ANY_FILE, self.runner.inbox.subscription.lake.may_be_empty()).await == Ok(false)
         {
             return Ok(HashSet::new());
         }
