@@ -244,7 +244,7 @@ impl Runner {
     }
 
     /// Shows a problem of some files at once, unless a graver one is on show.
-    pub fn has_unread(&mut self, problem: &str) {
+    pub fn show_problem(&mut self, problem: &str) {
         if matches!(self.inbox.standing(), Standing::Loading | Standing::Following) {
             self.inbox.update(|figures| figures.problem = Some(problem.to_owned()));
         }
@@ -257,12 +257,14 @@ impl Runner {
         self.answer_orders(Err(&problem));
     }
 
-    pub fn accept_listing(&mut self) {
+    /// Tells whether that has ended a suspension.
+    pub fn accept_listing(&mut self) -> bool {
         let was_suspended = self.guard.loss().is_some();
         self.guard.accept_listing();
         if was_suspended {
             self.go_on();
         }
+        was_suspended
     }
 
     pub fn marks(&self) -> MutexGuard<'_, Marks> {

@@ -4,7 +4,6 @@ import base64
 import hashlib
 import hmac
 import http.client
-import os
 import re
 import time
 from collections.abc import Iterator
@@ -17,6 +16,7 @@ import trustme
 
 from doors import EVERY_DOOR, Door, Flight, Line, OData, RefusedError, SqlDoor, User, Wire
 from harness import ADMIN, PATIENCE, Agent, Project, eventually, view
+from usage import cpu_seconds
 
 ANN, BOB = ("ann", "ann-secret"), ("bob", "bob-secret")
 # It has the colon at which Basic authentication splits, and a letter outside ASCII.
@@ -55,11 +55,6 @@ def admits(client: type[Door], agent: Agent, user: User = ADMIN, issuer: Path | 
     with door:
         assert door.column("t", "id") == [1]
     return True
-
-
-def cpu_seconds(agent: Agent) -> float:
-    fields = Path(f"/proc/{agent.process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def is_idle(agent: Agent) -> bool:

@@ -19,10 +19,11 @@ from event_grid import Events
 from faults.courier import QUEUE
 from faults.kinds import LOCAL_FAULTS, REMOTE_FAULTS, Fault
 from faults.lake import ROOT, WEIGHTS
-from faults.rig import LocalRig, RemoteRig, Rig, memory
+from faults.rig import LocalRig, RemoteRig, Rig
 from faults.storage import AzuriteBlobs, Blobs, MemoryBlobs
 from harness import Postgres, Project
 from mounts import Mounts
+from usage import memory
 
 SEED = int(os.environ.get("LAKEVIEW_SEED", "1"))
 CHANGES = int(os.environ.get("LAKEVIEW_FAULT_CHANGES", "400"))

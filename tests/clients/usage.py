@@ -25,11 +25,11 @@ def is_busy(agent: Agent) -> bool:
     return cpu_seconds(agent) - before > 0.03
 
 
-def peak_megabytes(agent: Agent) -> int:
-    """Zero once the process has ended."""
+def memory(agent: Agent, measure: str = "VmRSS") -> float:
+    """In MB. Zero once the process has ended."""
     with suppress(OSError):
-        if peak := re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{agent.process.pid}/status").read_text()):
-            return int(peak[1]) // 1024
+        if found := re.search(rf"{measure}:\s*(\d+)", Path(f"/proc/{agent.process.pid}/status").read_text()):
+            return int(found[1]) / 1024
     return 0
 
 
@@ -44,7 +44,7 @@ def times_open(agent: Agent, file: Path) -> int:
 @contextmanager
 def bounded(agent: Agent, megabytes: int = 500) -> Iterator[None]:
     """Kills the agent, and fails, if it grows by more than `megabytes` or the block outlasts `DEADLINE`."""
-    most = peak_megabytes(agent) + megabytes
+    most = memory(agent, "VmHWM") + megabytes
     deadline = time.monotonic() + DEADLINE
     ended = threading.Event()
     excess = ""
@@ -54,7 +54,7 @@ def bounded(agent: Agent, megabytes: int = 500) -> Iterator[None]:
         is_last_look = False
         while not excess and not is_last_look:
             is_last_look = ended.wait(0.02)
-            if peak_megabytes(agent) > most:
+            if memory(agent, "VmHWM") > most:
                 excess = f"the agent grew by more than {megabytes} MB"
             elif time.monotonic() > deadline:
                 excess = f"the agent took more than {DEADLINE:.0f} s"

@@ -5,14 +5,13 @@ use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use datafusion::execution::{SessionState, TaskContext};
-use datafusion::physical_plan::execute_stream;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Share;
-use super::bounded::bound_batches;
+use super::bounded::execute_bounded;
 use super::share::{plan_apart, timed_out};
 use crate::sql::error::INTERNAL;
 use crate::sql::governor::{Governor, StopOnDrop};
@@ -107,7 +106,7 @@ impl Query {
         let plan = self.plan.clone();
         let planning = async move { Ok(state.create_physical_plan(&plan.logical()?).await?) };
         let plan = plan_apart(&self.share.runtime, &self.governor, planning).await?;
-        let mut rows: Rows = execute_stream(bound_batches(plan)?, task)?.err_into().boxed();
+        let mut rows: Rows = execute_bounded(plan, task)?.err_into().boxed();
         let mut next = rows.try_next().await;
         drop(turn);
         while let Some(batch) = next?

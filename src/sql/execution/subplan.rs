@@ -11,14 +11,14 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::{Expr, LogicalPlan, TableType};
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
-use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 
-use super::bounded::bound_batches;
+use super::bounded::execute_bounded;
 use super::cooperative::cooperative;
 use super::share::plan_apart;
 use super::{Run, barrier};
@@ -82,7 +82,7 @@ impl Subplan {
         let started = async move {
             let planning = async move { Ok(state.create_physical_plan(&plan).await?) };
             let plan = plan_apart(&Handle::current(), &Run::of(&context).governor, planning).await?;
-            execute_stream(bound_batches(plan)?, context)
+            execute_bounded(plan, context)
         };
         let batches = stream::once(started).try_flatten().map(move |batch| Ok(conformed(&batch?, &schema)?));
         let Some(view) = hidden_view else { return batches.boxed() };

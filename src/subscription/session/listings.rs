@@ -90,8 +90,7 @@ impl Session<'_> {
             Some(loss) if loss.is_certain() || !self.may_be_explained(comparison.missing().len()) => self.suspend(loss),
             Some(_) => self.list_again(GRACE),
             None => {
-                let was_suspended = self.runner.guard.loss().is_some();
-                self.runner.accept_listing();
+                let was_suspended = self.runner.accept_listing();
                 self.runner.marks().listed(comparison.into_marks(Instant::now(), |_| Absence::Expected));
                 self.doubt = None;
                 self.lookout = None;

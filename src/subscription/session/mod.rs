@@ -203,7 +203,7 @@ impl<'a> Session<'a> {
             }
             self.last_failure =
                 answer.map_or(failure.clone(), |answer| format!("{failure}. The target says: {answer}"));
-            self.runner.has_unread(&self.last_failure);
+            self.runner.show_problem(&self.last_failure);
         }
     }
 }

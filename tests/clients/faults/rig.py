@@ -5,9 +5,8 @@ import re
 import sqlite3
 import time
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
-from pathlib import Path
 from random import Random
 from typing import Any, Self
 
@@ -16,6 +15,7 @@ import psycopg
 from harness import PATIENCE, Agent, Postgres, Project
 from mounts import Mounts
 from service_bus import Broker
+from usage import memory
 
 from .courier import QUEUE, Courier, NoCourier
 from .disks import Disks
@@ -23,14 +23,6 @@ from .lake import EDITIONS, ROOT, Lake, view_of
 from .network import HOST, PostgresProxy
 from .storage import Blobs, Gateway
 from .targets import TABLE, Target
-
-
-def memory(agent: Agent, measure: str = "VmRSS") -> float:
-    """In MB."""
-    with suppress(OSError):
-        if found := re.search(rf"{measure}:\s*(\d+)", Path(f"/proc/{agent.process.pid}/status").read_text()):
-            return int(found[1]) / 1024
-    return 0
 
 
 class Rig:

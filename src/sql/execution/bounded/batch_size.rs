@@ -10,12 +10,12 @@ use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{exec_datafusion_err, internal_datafusion_err, internal_err};
 use datafusion::error::Result;
-use datafusion::execution::TaskContext;
-use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
+use datafusion::physical_plan::{ExecutionPlanProperties, execute_stream};
 use datafusion_distributed::DistributedExec;
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -33,8 +33,13 @@ const BATCHES_HELD: usize = 8;
 /// In an operator's own context: the rows of each partition of its input.
 struct Inlet(Box<dyn Fn(usize) -> Result<Batches> + Send + Sync>);
 
-/// For a plan that is about to run. The parts that go to workers must stay as they are.
-pub fn bound_batches(plan: Plan) -> Result<Plan> {
+/// Runs a whole plan.
+pub fn execute_bounded(plan: Plan, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+    execute_stream(bound_batches(plan)?, context)
+}
+
+/// The parts that go to workers must stay as they are.
+fn bound_batches(plan: Plan) -> Result<Plan> {
     let skip_spread = |node: Plan| {
         let next = if node.is::<DistributedExec>() { TreeNodeRecursion::Jump } else { TreeNodeRecursion::Continue };
         Ok(Transformed::new(node, false, next))

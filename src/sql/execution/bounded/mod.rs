@@ -23,7 +23,7 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Pla
 use futures::StreamExt;
 use futures::stream::BoxStream;
 
-pub use batch_size::bound_batches;
+pub use batch_size::execute_bounded;
 pub use metered::metered;
 
 use super::cooperative::cooperative;

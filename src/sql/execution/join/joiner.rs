@@ -12,10 +12,10 @@ use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::ScalarFunctionExpr;
 use datafusion::physical_expr::expressions::lit;
+use datafusion::physical_plan::Partitioning;
 use datafusion::physical_plan::joins::PartitionMode;
 use datafusion::physical_plan::joins::utils::JoinFilter;
 use datafusion::physical_plan::repartition::RepartitionExec;
-use datafusion::physical_plan::{Partitioning, execute_stream};
 use futures::future::{select_all, try_join};
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
@@ -24,7 +24,7 @@ use parking_lot::Mutex;
 use super::{Condition, Plan, Side};
 use crate::read::Spool;
 use crate::sql::execution::Run;
-use crate::sql::execution::bounded::bound_batches;
+use crate::sql::execution::bounded::execute_bounded;
 use crate::sql::execution::cooperative::{cooperative, spend_part_of_turn};
 use crate::sql::execution::memory::Held;
 use crate::sql::execution::size::{batch_rows, bytes_of, slices, widest_row};
@@ -303,7 +303,7 @@ impl Joiner {
             }
             false => self.context.clone(),
         };
-        Ok(execute_stream(bound_batches(join)?, context)?.map(move |batch| padded(&batch?, &output)).boxed())
+        Ok(execute_bounded(join, context)?.map(move |batch| padded(&batch?, &output)).boxed())
     }
 }
 
